@@ -1,0 +1,115 @@
+// The byte layouts of compressed K and V. Users store pages, so these never change.
+//
+// A row is one token of one head. The grouped formats cut it into groups of 32 channels, padding the last by
+// repeating the row's last value (with zeros in q8_0 and q4_0). A group starts with its f16 scale d and, in
+// the affine formats, its f16 bias m; all are little-endian.
+//
+//   q8_0     d, int8[32]           d * q
+//   q4_0     d, byte[16]           d * (n - 8)   byte j holds channel j in its low half and j + 16 in its
+//   high q4_1     d, m, byte[16]        d * n + m     as q4_0 affine2  d, m, byte[8]         d * n + m bits
+//   2i and 2i + 1 of byte j hold channel 8i + j affine3  d, m, byte[8], u32    d * n + m     the low two bits
+//   as affine2; bit c of the u32 is channel c's third
+//
+// fp8_e4m3 has one byte a channel and no padding: value = byte * scale, with the scale kept by the caller.
+//
+// The functions here define each encoding one value at a time; the vector and device codecs give their bytes.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "tkern/core/format.h"
+#include "tkern/core/half.h"
+#include "tkern/core/scalar.h"
+
+namespace tkern::detail {
+
+inline constexpr float kLargestF16 = 65504.0F;
+inline constexpr float kLargestFp8 = 448.0F;
+
+TKERN_SHARED_FN constexpr bool is_affine(Format format) {
+  return format == Format::q4_1 || format == Format::affine3 || format == Format::affine2;
+}
+
+/// Bytes of scale and bias before a group's codes.
+TKERN_SHARED_FN constexpr int64_t group_header_bytes(Format format) {
+  if (group_bytes(format) == 0) return 0;
+  return is_affine(format) ? 4 : 2;
+}
+
+/// Codes run from lowest_code to highest_code.
+TKERN_SHARED_FN constexpr float lowest_code(Format format) { return format == Format::q8_0 ? -127.0F : 0.0F; }
+
+TKERN_SHARED_FN constexpr float highest_code(Format format) {
+  if (format == Format::q8_0) return 127.0F;
+  if (format == Format::affine3) return 7.0F;
+  return format == Format::affine2 ? 3.0F : 15.0F;
+}
+
+/// A group's scale and bias before they are rounded to f16, and 1 / scale or 0.
+struct GroupScale {
+  float scale, inverse, bias;
+};
+
+/// From a group's smallest and largest values. `peak` is its first value of the largest magnitude, and NaN if
+/// it holds one, which makes the whole group NaN. A scale or bias that f16 cannot hold saturates.
+TKERN_SHARED_FN GroupScale group_scale(Format format, float low, float high, float peak) {
+  if (peak != peak) return {peak, 0.0F, 0.0F};
+  const auto saturated = [](float x) { return fabsf(x) < 65520.0F ? x : copysignf(kLargestF16, x); };
+  const float bias = is_affine(format) ? saturated(low) : 0.0F;
+  float scale = max_of(high - bias, 0.0F) / highest_code(format);
+  if (format == Format::q8_0) scale = fabsf(peak) / 127.0F;
+  if (format == Format::q4_0) scale = peak / -8.0F;
+  scale = saturated(scale);
+  const float inverse = scale != 0.0F ? 1.0F / scale : 0.0F;
+  return {scale, fabsf(inverse) <= kLargestFloat ? inverse : 0.0F, bias};
+}
+
+/// Rounds to nearest even and saturates at 448; NaN becomes 0x7F or 0xFF.
+TKERN_SHARED_FN uint8_t to_fp8(float value) {
+  const uint32_t sign = (bit_cast<uint32_t>(value) >> 24) & 0x80U;
+  if (value != value) return static_cast<uint8_t>(sign | 0x7FU);
+  const float magnitude = min_of(fabsf(value), kLargestFp8);
+  const auto bits = bit_cast<uint32_t>(magnitude);
+  // Beside 2^14, an f32 has the spacing of fp8's subnormals, so the addition does the rounding.
+  const uint32_t code = magnitude < 0x1p-6F ? bit_cast<uint32_t>(magnitude + 0x1p14F) - 0x46800000U
+                                            : (bits - 0x3C000000U + 0x7FFFFU + ((bits >> 20) & 1U)) >> 20;
+  return static_cast<uint8_t>(sign | code);
+}
+
+TKERN_SHARED_FN float from_fp8(uint8_t code) {
+  const uint32_t magnitude = code & 0x7FU;
+  const uint32_t half = (magnitude == 0x7FU ? 0x7E00U : magnitude << 7) | (code & 0x80U) << 8;
+  return to_float(f16{static_cast<uint16_t>(half)}) * 256.0F;
+}
+
+/// The code of a value in a grouped format. The multiply and the add round separately, as in ggml.
+TKERN_SHARED_FN int code_of(Format format, float value, const GroupScale& group) {
+  const volatile float scaled = (value - group.bias) * group.inverse;
+  const float code =
+      format == Format::q8_0 ? roundf(scaled) : scaled + (format == Format::q4_0 ? 8.5F : 0.5F);
+  return code == code ? static_cast<int>(clamp_to(code, lowest_code(format), highest_code(format))) : 0;
+}
+
+/// The code of `channel` (0 to 31) in a group.
+TKERN_SHARED_FN int code_at(Format format, const Byte* group, int channel) {
+  const Byte* codes = group + group_header_bytes(format);
+  if (format == Format::q8_0) return read_as<int8_t>(codes + channel);
+  if (format == Format::q4_0 || format == Format::q4_1)
+    return (codes[channel % 16] >> (channel / 16 * 4)) & 15;
+  const int low = (codes[channel % 8] >> (channel / 8 * 2)) & 3;
+  return format == Format::affine2 ? low : low | ((codes[8 + channel / 8] >> (channel % 8)) & 1) << 2;
+}
+
+/// Channel `i` of a row in a compressed format.
+TKERN_SHARED_FN float decoded_at(Format format, const Byte* row, int64_t i, float fp8_scale) {
+  if (format == Format::fp8_e4m3) return from_fp8(row[i]) * fp8_scale;
+  const Byte* group = row + i / kGroupSize * group_bytes(format);
+  const float scale = to_float(read_as<f16>(group));
+  const int code =
+      code_at(format, group, static_cast<int>(i % kGroupSize)) - (format == Format::q4_0 ? 8 : 0);
+  const float value = scale * static_cast<float>(code);  // exact, so fusing the addition changes nothing
+  return is_affine(format) ? value + to_float(read_as<f16>(group + 2)) : value;
+}
+
+}  // namespace tkern::detail
