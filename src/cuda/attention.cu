@@ -1,0 +1,3 @@
+#include "tkern/cuda/device/numbers.cuh"
+#include "tkern/cuda/device/ptx.cuh"
+#include "tkern/cuda/device/sequence_kinds.h"
