@@ -22,4 +22,52 @@ TKERN_FN Status rms_norm(const X& x, const Weight& weight, const Y& y, const Nor
   return {};
 }
 
+/// Adds a residual and normalizes the result, in one pass over memory.
+///
+///     sum = x + update
+///     y   = sum / sqrt(mean(sum^2) + eps) * (weight_offset + weight)
+///
+/// Shapes:   x, update, sum and y are [..., width] in one format; weight is [width]. With `{}` for `sum`,
+/// only
+///           the norm is stored.
+/// Aliasing: `sum` and `y` may each be exactly `x` or `update`.
+/// Accuracy: the same bits as add followed by rms_norm.
+template <class X, class Update, class Weight, class Y>
+TKERN_FN Status add_rms_norm(const X& x, const Update& update, const Weight& weight, const AnyView& sum,
+                             const Y& y, const NormOptions& options = {}, const Executor& executor = {}) {
+  detail::NormCall call;
+  TKERN_TRY(detail::make_norm_call({x, update, {}, weight, sum, y}, options, call, detail::NormKind::add));
+  detail::cpu::run<detail::floats_of<X, Update, Y>, detail::floats_of<Weight>>(call, executor);
+  return {};
+}
+
+/// Normalizes each row and gates it, as Gated DeltaNet layers do.
+///
+///     y = x / sqrt(mean(x^2) + eps) * (weight_offset + weight) * silu(gate)
+///
+/// Shapes:   x, gate and y are [..., width] in one format; weight is [width].
+/// Aliasing: `y` may be exactly `x` or `gate`.
+template <class X, class Gate, class Weight, class Y>
+TKERN_FN Status gated_rms_norm(const X& x, const Gate& gate, const Weight& weight, const Y& y,
+                               const NormOptions& options = {}, const Executor& executor = {}) {
+  detail::NormCall call;
+  TKERN_TRY(detail::make_norm_call({x, {}, gate, weight, {}, y}, options, call, detail::NormKind::gated));
+  detail::cpu::run<detail::floats_of<X, Gate, Y>, detail::floats_of<Weight>>(call, executor);
+  return {};
+}
+
+/// The residual connection.
+///
+///     sum = x + update
+///
+/// Shapes:   all are [..., width] in one format.
+/// Aliasing: `sum` may be exactly `x` or `update`.
+template <class X, class Update, class Sum>
+TKERN_FN Status add(const X& x, const Update& update, const Sum& sum, const Executor& executor = {}) {
+  detail::AddCall call;
+  TKERN_TRY(detail::make_add_call(x, update, sum, call));
+  detail::cpu::run<detail::floats_of<X, Update, Sum>>(call, executor);
+  return {};
+}
+
 }  // namespace tkern

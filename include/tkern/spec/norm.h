@@ -1,8 +1,7 @@
-// Options and argument checks of the RMSNorm family.
+// Options and argument checks of the RMSNorm family and the residual add.
 #pragma once
 
-#include <cmath>
-
+#include "tkern/spec/finite.h"
 #include "tkern/spec/overlap.h"
 #include "tkern/spec/tensor.h"
 
@@ -16,39 +15,66 @@ struct NormOptions {
 
 namespace detail {
 
-/// update, gate and sum are each optional; the activations share one shape and format.
-struct NormCall {
-  Tensor x, update, gate, weight, sum, y;
-  NormOptions options;
-};
+enum class NormKind { plain, add, gated };
 
 struct NormArguments {
   ConstAnyView x, update, gate, weight;
   AnyView sum, y;
 };
 
+/// `update` is present in add_rms_norm, with `sum` if that is stored; `gate` in gated_rms_norm.
+struct NormCall {
+  Tensor x, update, gate, weight, sum, y;
+  NormOptions options;
+};
+
+struct AddCall {
+  Tensor x, update, sum;
+};
+
 TKERN_FN Status check_norm_options(const NormOptions& options) {
-  TKERN_REQUIRE(options.eps >= 0.0F && options.eps <= kLargestFloat, "eps: must be finite and not negative");
-  TKERN_REQUIRE(fabsf(options.weight_offset) <= kLargestFloat, "weight_offset: must be finite");
+  TKERN_REQUIRE(is_finite(options.eps) && options.eps >= 0, "eps: must be finite and not negative, not %g",
+                static_cast<double>(options.eps));
+  TKERN_REQUIRE(is_finite(options.weight_offset), "weight_offset: must be finite");
   return {};
 }
 
-TKERN_FN Status make_norm_call(const NormArguments& arguments, const NormOptions& options, NormCall& call) {
+/// True for a default-constructed View as well as for an absent AnyView.
+TKERN_FN bool is_left_out(const AnyView& view) {
+  bool blank = view.data == nullptr;
+  for (const int64_t extent : view.extents) blank = blank && extent == 0;
+  return blank || !view.present();
+}
+
+TKERN_FN Status make_norm_call(const NormArguments& arguments, const NormOptions& options, NormCall& call,
+                               NormKind kind = NormKind::plain) {
   TKERN_TRY(check_norm_options(options));
   call.options = options;
   TKERN_TRY(make_tensor("x", arguments.x, 1, 4, kFloatFormats, call.x));
   TKERN_TRY(make_tensor("weight", arguments.weight, 1, 1, kFloatFormats, call.weight));
   TKERN_TRY(check_shape("weight", call.weight, {call.x.width()}));
   TKERN_TRY(make_tensor_like("y", arguments.y, call.x, call.y));
-  if (arguments.update.present())
+  if (kind == NormKind::add || arguments.update.present()) {
     TKERN_TRY(make_tensor_like("update", arguments.update, call.x, call.update));
-  if (arguments.gate.present()) TKERN_TRY(make_tensor_like("gate", arguments.gate, call.x, call.gate));
-  if (arguments.sum.present()) TKERN_TRY(make_tensor_like("sum", arguments.sum, call.x, call.sum));
+  }
+  if (kind == NormKind::gated || arguments.gate.present()) {
+    TKERN_TRY(make_tensor_like("gate", arguments.gate, call.x, call.gate));
+  }
+  if (!is_left_out(arguments.sum)) TKERN_TRY(make_tensor_like("sum", arguments.sum, call.x, call.sum));
   const Neighbor x{"x", call.x, Alias::in_place};
   const Neighbor update{"update", call.update, Alias::in_place};
-  TKERN_TRY(check_output("sum", call.sum, {x, update, {"weight", call.weight}, {"y", call.y}}));
-  return check_output("y", call.y,
-                      {x, update, {"gate", call.gate, Alias::in_place}, {"weight", call.weight}});
+  const Neighbor weight{"weight", call.weight};
+  TKERN_TRY(check_output("sum", call.sum, {x, update, weight, {"y", call.y}}));
+  return check_output("y", call.y, {x, update, weight, {"gate", call.gate, Alias::in_place}});
+}
+
+TKERN_FN Status make_add_call(const ConstAnyView& x, const ConstAnyView& update, const AnyView& sum,
+                              AddCall& call) {
+  TKERN_TRY(make_tensor("x", x, 1, 4, kFloatFormats, call.x));
+  TKERN_TRY(make_tensor_like("update", update, call.x, call.update));
+  TKERN_TRY(make_tensor_like("sum", sum, call.x, call.sum));
+  return check_output("sum", call.sum,
+                      {{"x", call.x, Alias::in_place}, {"update", call.update, Alias::in_place}});
 }
 
 }  // namespace detail

@@ -1,0 +1,48 @@
+// Gated activations: SwiGLU and its relatives.
+#pragma once
+
+#include "tkern/cpu/activation.h"
+#include "tkern/spec/activation.h"
+
+namespace tkern {
+
+/// Multiplies `up` by a function of `gate`; Activation has the formulas.
+///
+/// Shapes:   gate, up and y are [..., width] in one format.
+/// Aliasing: `y` may be exactly `gate` or `up`.
+/// Accuracy: a very negative gate, or -inf, gives 0.
+template <class Gate, class Up, class Y, detail::IfOutput<Y> = 0>
+TKERN_FN Status gated_activation(const Gate& gate, const Up& up, const Y& y, const GateOptions& options = {},
+                                 const Executor& executor = {}) {
+  detail::GateCall call;
+  TKERN_TRY(detail::make_gate_call(gate, up, y, options, call));
+  detail::cpu::run<detail::floats_of<Gate, Up, Y>>(call, executor);
+  return {};
+}
+
+/// The same on a fused projection, whose first half is the gate.
+///
+/// Shapes:   gate_up is [..., 2 * width] and y is [..., width], in one format.
+/// Aliasing: `y` may be exactly either half, unless they are interleaved.
+template <class GateUp, class Y>
+TKERN_FN Status gated_activation(const GateUp& gate_up, const Y& y, const GateOptions& options = {},
+                                 const Executor& executor = {}) {
+  detail::GateCall call;
+  TKERN_TRY(detail::make_fused_gate_call(gate_up, y, options, call));
+  detail::cpu::run<detail::floats_of<GateUp, Y>>(call, executor);
+  return {};
+}
+
+/// y = silu(gate) * up.
+template <class Gate, class Up, class Y, detail::IfOutput<Y> = 0>
+TKERN_FN Status swiglu(const Gate& gate, const Up& up, const Y& y, const Executor& executor = {}) {
+  return gated_activation(gate, up, y, GateOptions{}, executor);
+}
+
+/// y = silu(first half) * second half.
+template <class GateUp, class Y>
+TKERN_FN Status swiglu(const GateUp& gate_up, const Y& y, const Executor& executor = {}) {
+  return gated_activation(gate_up, y, GateOptions{}, executor);
+}
+
+}  // namespace tkern

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "tkern/cpu/simd/dispatch.h"
+#include "tkern/spec/softmax.h"

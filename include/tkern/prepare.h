@@ -1,0 +1,32 @@
+// Everything between the QKV projection and attention, in one pass.
+#pragma once
+
+#include "tkern/cpu/prepare.h"
+#include "tkern/spec/prepare.h"
+
+namespace tkern {
+
+/// Normalizes and rotates the heads of q and k, and writes k and v into the cache.
+///
+///     q_out = hadamard(rope(rms_norm(q)))                          each step only if asked for
+///     write_kv(hadamard(rope(rms_norm(k))), v, k_pages, v_pages, slots)
+///
+/// Shapes:   q and q_out are [token, head, dim], k and v [token, kv head, dim], all in one format; they may
+///           be slices of one fused projection. cos, sin and positions are as in `rope`, with no batch axis;
+///           pass `{}` for a layer without RoPE. The pages and slots are as in `write_kv`.
+/// Aliasing: `q_out` may be exactly `q`. k and v are only read.
+/// Accuracy: the same bits as the separate calls.
+template <class Q, class K, class V, class QOut, class KPages, class VPages>
+TKERN_FN Status prepare_attention(const Q& q, const K& k, const V& v, const ConstAnyView& cos,
+                                  const ConstAnyView& sin, const ConstAnyView& positions, const QOut& q_out,
+                                  const KPages& k_pages, const VPages& v_pages, const ConstAnyView& slots,
+                                  const PrepareOptions& options = {}, const Executor& executor = {}) {
+  detail::PrepareCall call;
+  TKERN_TRY(detail::make_prepare_call({q, k, v, cos, sin, positions, q_out, k_pages, v_pages, slots}, options,
+                                      detail::Memory::host, call));
+  detail::cpu::run<detail::floats_of<Q, K, V, QOut>,
+                   detail::kv_formats_of<KPages> | detail::kv_formats_of<VPages>>(call, executor);
+  return {};
+}
+
+}  // namespace tkern

@@ -1,0 +1,15 @@
+// Everything for the CPU. A source file that needs few operations compiles faster with their own headers.
+#pragma once
+
+#include "tkern/activation.h"
+#include "tkern/attention.h"
+#include "tkern/hadamard.h"
+#include "tkern/kv_cache.h"
+#include "tkern/linear.h"
+#include "tkern/merge.h"
+#include "tkern/norm.h"
+#include "tkern/page_steps.h"
+#include "tkern/prepare.h"
+#include "tkern/rope.h"
+#include "tkern/simd.h"
+#include "tkern/softmax.h"
