@@ -1,0 +1,31 @@
+# One case list for every back end: tkern_cases holds the cases, references and support, and an executable adds
+# the definitions of support/backend*.h and a main function.
+tkern_require(nlohmann_json)
+find_package(Threads REQUIRED)
+
+set(TKERN_ONNX_CASES "" CACHE PATH "Folder of ONNX operator cases; the environment variable of this name overrides it")
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc reference/*.cc)
+add_library(tkern_test_support STATIC ${support_sources})
+target_include_directories(tkern_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(tkern_test_support PRIVATE -O2)
+target_link_libraries(tkern_test_support
+  PUBLIC tkern::headers GTest::gtest Threads::Threads
+  PRIVATE tkern_warnings nlohmann_json::nlohmann_json)
+set_source_files_properties(support/onnx.cc PROPERTIES
+  COMPILE_DEFINITIONS TKERN_ONNX_CASES="${TKERN_ONNX_CASES}" COMPILE_OPTIONS -O0)
+
+# Cases only make calls; the loops are in the support library. Optimizing them would triple their compile time.
+file(GLOB case_sources CONFIGURE_DEPENDS cases/*.cc)
+add_library(tkern_cases OBJECT ${case_sources})
+target_compile_options(tkern_cases PRIVATE -O0)
+target_link_libraries(tkern_cases PUBLIC tkern_test_support PRIVATE tkern_warnings)
+
+if(TKERN_CPU)
+  tkern_add_folder(cpu)
+  tkern_add_folder(adapters)
+  tkern_add_folder(consumer)
+endif()
+if(TKERN_HAS_CUDA)
+  tkern_add_folder(cuda)
+endif()

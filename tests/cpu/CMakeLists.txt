@@ -1,0 +1,5 @@
+file(GLOB cpu_sources CONFIGURE_DEPENDS *.cc)
+add_executable(cpu_tests ${cpu_sources})
+target_compile_options(cpu_tests PRIVATE -O0)
+target_link_libraries(cpu_tests PRIVATE tkern_cases tkern::precompiled tkern_warnings)
+add_test(NAME cpu COMMAND cpu_tests --gtest_brief=1)

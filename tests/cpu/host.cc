@@ -1,0 +1,31 @@
+#include "cpu/host.h"
+
+#include <gtest/gtest.h>
+
+#include <thread>
+#include <vector>
+
+#include "support/backend.h"
+
+namespace tkern::test {
+namespace {
+
+void run_on_threads(void* /*context*/, int count, Executor::Task task, void* argument) {
+  EXPECT_LE(count, backend::settings().threads);
+  std::vector<std::thread> threads;
+  for (int i = 1; i < count; ++i) threads.emplace_back(task, argument, i);
+  if (count > 0) task(argument, 0);
+  for (std::thread& thread : threads) thread.join();
+}
+
+}  // namespace
+
+Executor executor() { return {run_on_threads, nullptr, backend::settings().threads}; }
+
+HostScratch::HostScratch(size_t bytes)
+    : memory_(Format::boolean, Shape{static_cast<int64_t>(backend::settings().scratch_bytes.value_or(bytes))},
+              Layout{0, 1}) {}
+
+bool backend::is_device() { return false; }
+
+}  // namespace tkern::test

@@ -1,0 +1,27 @@
+// The seam between the case list and a back end. tests/cpu and tests/cuda each define everything that the
+// backend*.h headers declare.
+//
+// Each function is the public operation of its name, without scratch and without executor or stream. It takes
+// host pointers into test arrays (support/allocation.h) and has finished when it returns. Its scratch is full
+// of NaN and as large as the public bound says. A device back end runs its table checker on the host's tables
+// first, so bad table contents are errors everywhere.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+namespace tkern::test::backend {
+
+/// Each test starts with the defaults.
+struct Settings {
+  int threads = 3;                           ///< A device ignores it.
+  std::optional<size_t> scratch_bytes = {};  ///< Instead of the public bound.
+};
+
+Settings& settings();
+
+/// A device may round attention weights and decoded K and V to the input type, and needs finite V in masked
+/// keys.
+bool is_device();
+
+}  // namespace tkern::test::backend
