@@ -37,6 +37,11 @@ TKERN_SHARED_FN constexpr int64_t group_header_bytes(Format format) {
   return is_affine(format) ? 4 : 2;
 }
 
+/// The part of row_bytes that is scales and biases.
+TKERN_SHARED_FN constexpr int64_t metadata_bytes(Format format, int64_t dim) {
+  return ceil_div(dim, kGroupSize) * group_header_bytes(format);
+}
+
 /// Codes run from lowest_code to highest_code.
 TKERN_SHARED_FN constexpr float lowest_code(Format format) { return format == Format::q8_0 ? -127.0F : 0.0F; }
 
@@ -57,7 +62,7 @@ TKERN_SHARED_FN GroupScale group_scale(Format format, float low, float high, flo
   if (peak != peak) return {peak, 0.0F, 0.0F};
   const auto saturated = [](float x) { return fabsf(x) < 65520.0F ? x : copysignf(kLargestF16, x); };
   const float bias = is_affine(format) ? saturated(low) : 0.0F;
-  float scale = max_of(high - bias, 0.0F) / highest_code(format);
+  float scale = high > bias ? (high - bias) / highest_code(format) : 0.0F;
   if (format == Format::q8_0) scale = fabsf(peak) / 127.0F;
   if (format == Format::q4_0) scale = peak / -8.0F;
   scale = saturated(scale);

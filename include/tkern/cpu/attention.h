@@ -1,0 +1,8 @@
+#pragma once
+
+#include "tkern/cpu/attention/plan.h"
+#include "tkern/cpu/attention/products.h"
+#include "tkern/cpu/attention/tiles.h"
+
+#define TKERN_KERNEL_FILE "tkern/cpu/attention/driver-inl.h"
+#include "tkern/cpu/simd/each_target-inl.h"

@@ -1,0 +1,103 @@
+// Everything between the scores and the softmax: visible ranges, masks, ALiBi and the soft cap.
+
+/// Rows that are computed together, and the keys that any and that all of them see.
+struct RowGroup {
+  int first, count;
+  KeyRange any, all;
+};
+
+inline RowGroup group_of(const QueryRow* rows, int first, int count) {
+  RowGroup group{first, count, {INT64_MAX, 0}, {0, INT64_MAX}};
+  for (int r = first; r < first + count; ++r) {
+    group.any = hull(group.any, rows[r].keys);
+    group.all = {max_of(group.all.begin, rows[r].keys.begin), min_of(group.all.end, rows[r].keys.end)};
+  }
+  return group;
+}
+
+/// How much of a tile a group of rows sees.
+struct Coverage {
+  int keys;     ///< No row sees a later one; 0 skips the tile.
+  bool biased;  ///< If not, every row sees all of those keys as they are.
+};
+
+/// A mask's entries for `count` keys from `first` on, as numbers to add.
+inline void load_mask(const Byte* mask, Format format, int64_t first, int count, float* bias) {
+  if (format != Format::boolean)
+    return load_row(mask + first * stride_unit(format), format, count, 1.0F, bias);
+  Byte padded[kTileKeys];
+  const Byte* keep = mask + first;
+  if (count < kTileKeys) {
+    memset(padded, 0, sizeof(padded));
+    keep = static_cast<const Byte*>(memcpy(padded, keep, static_cast<size_t>(count)));
+  }
+  for (int j = 0; j < kTileKeys; j += kLanes) {
+    const Mask hidden = hn::RebindMask(Floats(), hn::Eq(load_bytes(keep + j), hn::Zero(Ints())));
+    store(hn::IfThenElseZero(hidden, splat(-kInfinity)), bias + j);
+  }
+}
+
+/// Unless it finds the tile skipped or plain, sets bias[row][kTileKeys], with -inf for each hidden key.
+inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const RowGroup& group,
+                      const KeyTile& tile, float* bias) {
+  if (tile.first >= group.any.end || tile.first + tile.count <= group.any.begin) return {0, false};
+  const auto keys = static_cast<int>(min_of(group.any.end - tile.first, tile.count));
+  const bool masked = call.mask.present();
+  const bool alibi = call.alibi_slopes.present();
+  if (!masked && !alibi && tile.first >= group.all.begin && tile.first + keys <= group.all.end)
+    return {keys, false};
+
+  const Vec hidden = splat(-kInfinity);
+  Mask any_seen = first_lanes(0);
+  Mask any_biased = first_lanes(0);
+  for (int r = 0; r < group.count; ++r, bias += kTileKeys) {
+    const QueryRow& row = rows[group.first + r];
+    if (r > 0 && !alibi && row.token == (&row)[-1].token && row.mask == (&row)[-1].mask) {
+      for (int j = 0; j < kTileKeys; j += kLanes) store(load(bias - kTileKeys + j), bias + j);
+      continue;
+    }
+    if (masked) load_mask(row.mask, call.mask.format, tile.first, keys, bias);
+    const Vec begin = splat(static_cast<float>(row.keys.begin - tile.first));
+    const Vec end = splat(static_cast<float>(min_of(row.keys.end - tile.first, keys)));
+    const Vec distance = splat(static_cast<float>(row.position - tile.position));
+    for (int j = 0; j < kTileKeys; j += kLanes) {
+      const Vec key = hn::Iota(Floats(), static_cast<float>(j));
+      Vec value = masked && j < keys ? load(bias + j) : zeros();
+      if (alibi) value = hn::NegMulAdd(splat(row.slope), hn::Abs(hn::Sub(distance, key)), value);
+      value = hn::IfThenElse(hn::And(hn::Ge(key, begin), hn::Lt(key, end)), value, hidden);
+      store(value, bias + j);
+      any_seen = hn::Or(any_seen, hn::Not(hn::Eq(value, hidden)));
+      any_biased = hn::Or(any_biased,
+                          hn::AndNot(hn::Eq(value, zeros()), hn::Lt(key, splat(static_cast<float>(keys)))));
+    }
+  }
+  return {hn::AllFalse(Floats(), any_seen) ? 0 : keys, !hn::AllFalse(Floats(), any_biased)};
+}
+
+inline void cap_scores(float softcap, int count, float* scores) {
+  const Vec inverse = splat(1.0F / softcap);
+  for (int i = 0; i < count; i += kLanes) {
+    store(hn::Mul(tanh_of(hn::Mul(load(scores + i), inverse)), splat(softcap)), scores + i);
+  }
+}
+
+/// A hidden key's score is replaced rather than added to, since it may be NaN.
+inline void add_bias(const float* bias, int count, float* scores) {
+  for (int i = 0; i < count; i += kLanes) {
+    const Vec added = load(bias + i);
+    store(hn::IfThenElse(hn::Eq(added, splat(-kInfinity)), added, hn::Add(load(scores + i), added)),
+          scores + i);
+  }
+}
+
+/// A weight of 0 does not silence a NaN, so the careful path points one row's hidden keys at zeros, which
+/// decode to zeros in every format.
+inline void hide_values(const float* bias, KeyTile& tile) {
+  alignas(16) static const Byte kZeros[4 * kMaxHeadDim] = {};
+  for (int j = 0; j < kTileKeys; ++j) {
+    if (bias[j] == -kInfinity) tile.v[j] = kZeros;
+  }
+}
+
+/// Weights under e^-76 become 0, which keeps their products with V from being subnormal and slow.
+HWY_INLINE Vec weight_of(Vec score, Vec max) { return exp_nonpositive<-76>(hn::Sub(score, max)); }

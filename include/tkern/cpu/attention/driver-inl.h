@@ -1,0 +1,221 @@
+// The attention algorithm, over either kernel: tiles into splits, splits into rows, and a plan's two phases.
+
+// clang-format off
+#include "tkern/cpu/attention/context-inl.h"
+#include "tkern/cpu/attention/bias-inl.h"
+#include "tkern/cpu/attention/mass-inl.h"
+#include "tkern/cpu/attention/state-inl.h"
+#include "tkern/cpu/attention/narrow-inl.h"
+#include "tkern/cpu/attention/wide-inl.h"
+// clang-format on
+
+/// Online softmax of some rows over the splits of a task, one split after another.
+template <class Kernel>
+class Pass {
+ public:
+  /// `careful` is for a single row, and keeps it from touching the V of keys that it does not see.
+  Pass(const KernelContext& context, const QueryRow* rows, int64_t count, bool careful)
+      : kernel_(context), context_(context), rows_(rows), careful_(careful) {
+    for (int first = 0; first < count; first += groups_[group_count_++].count) {
+      groups_[group_count_] = group_of(rows, first, Kernel::group_rows(count - first));
+      seen_ = hull(seen_, groups_[group_count_].any);
+    }
+    fill(bias_, int64_t{Kernel::kGroupRows} * kTileKeys, 0.0F);
+  }
+
+  [[nodiscard]] KeyRange seen() const { return seen_; }
+
+  /// Readies the queries and the first tile of `splits`.
+  void start(KeyRange splits) {
+    const int64_t unit = context_.task.plan.split_unit;
+    cursor_ = {max_of(split_start(splits.begin, unit), seen_.begin / kTileKeys * kTileKeys),
+               min_of(split_start(splits.end, unit), seen_.end)};
+    if (cursor_.key >= cursor_.end) cursor_.key = cursor_.end = 0;
+    next_tile(context_.task, cursor_, *next_);
+    load_queries();
+  }
+
+  void load_queries() {
+    for (int g = 0; g < group_count_; ++g) kernel_.load_queries(rows_, groups_[g]);
+  }
+
+  void run_split(int64_t split, ReadCounts* counts) {
+    const Task& task = context_.task;
+    for (int g = 0; g < group_count_; ++g) reset(groups_[g], split);
+    const int64_t end = split_start(split + 1, task.plan.split_unit);
+    while (next_->count > 0 && next_->first < end) {
+      KeyTile& tile = *next_;
+      next_ = &tiles_[next_ == &tiles_[0] ? 1 : 0];
+      next_tile(task, cursor_, *next_);
+      if (absorb(tile) && counts != nullptr) count_tile(task, tile, *counts);
+    }
+  }
+
+  /// Calls `take(row, summary, values)` with each row's result for the split just run.
+  template <class Take>
+  void for_each_result(const Take& take) {
+    const Workspace& memory = context_.memory;
+    for (int g = 0; g < group_count_; ++g) {
+      const FloatRows outputs = kernel_.outputs(groups_[g]);
+      for (int i = 0; i < groups_[g].count; ++i) {
+        const int r = groups_[g].first + i;
+        take(r, RowSummary{memory.maxima[r], kernel_.sum(r), memory.leading_masses[r]},
+             outputs.data + i * outputs.stride);
+      }
+    }
+  }
+
+ private:
+  void reset(const RowGroup& group, int64_t split) {
+    kernel_.reset(group);
+    const bool mass = context_.task.call.page_mass.present();
+    if (mass) own_pages_ = pages_of_split(context_.task.call, context_.task.plan, split);
+    for (int r = group.first; r < group.first + group.count; ++r) {
+      context_.memory.leading_masses[r] = 0.0F;
+      if (mass) clear_mass(rows_[r].mass, own_pages_.begin, own_pages_.end);
+    }
+  }
+
+  /// Returns whether any row saw the tile.
+  bool absorb(KeyTile& tile) {
+    const AttentionCall& call = context_.task.call;
+    bool opened = false;
+    for (int g = 0; g < group_count_; ++g) {
+      const RowGroup& group = groups_[g];
+      const Coverage coverage = cover(call, rows_, group, tile, bias_);
+      if (coverage.keys == 0) continue;
+      if (careful_ && coverage.biased) hide_values(bias_, tile);
+      if (!opened) kernel_.open(tile, *next_, group_count_ - g);
+      opened = true;
+
+      kernel_.score(group, tile, coverage.keys);
+      kernel_.adjust(group, coverage, bias_);
+      kernel_.weigh(group, coverage.keys);
+      kernel_.mix(group, tile, coverage.keys);
+      if (call.page_mass.present()) {
+        add_mass(call.mass_page_size, own_pages_.begin, rows_ + group.first, group.count, tile.first,
+                 coverage.keys, kernel_.weights(), kernel_.rescales(),
+                 context_.memory.leading_masses + group.first);
+      }
+    }
+    return opened;
+  }
+
+  HWY_ALIGN float bias_[size_t{Kernel::kGroupRows} * kTileKeys];
+  Kernel kernel_;
+  const KernelContext& context_;
+  const QueryRow* rows_;
+  RowGroup groups_[kMaxTaskRows / 8];
+  int group_count_ = 0;
+  bool careful_;
+  KeyRange seen_{INT64_MAX, 0};
+  KeyRange own_pages_{0, 0};
+  KeyCursor cursor_{0, 0};
+  KeyTile tiles_[2] = {};
+  KeyTile* next_ = &tiles_[0];
+};
+
+inline bool has_nan(const float* values, int64_t dim) {
+  Mask found = first_lanes(0);
+  for (int64_t i = 0; i < dim; i += kLanes) found = hn::Or(found, hn::IsNaN(load(values + i)));
+  return !hn::AllFalse(Floats(), found);
+}
+
+HWY_INLINE float* partial_at(const Plan& plan, const SequencePlan& sequence, int64_t kv_head, int64_t row,
+                             int64_t split) {
+  const int64_t index = (kv_head * sequence.rows + row) * sequence.splits + split - sequence.first_split;
+  return plan.memory.partials + (sequence.first_partial + index) * partial_floats(plan.call.value_dim());
+}
+
+template <class Kernel>
+HWY_NOINLINE void run_task(const Plan& plan, const KernelContext& context) {
+  const Task& task = context.task;
+  const AttentionCall& call = task.call;
+  const Workspace& memory = context.memory;
+  const int64_t dim = call.value_dim();
+  describe_rows(call, task.plan, task.kv_head, task.first_row, task.rows, memory.rows);
+  Pass<Kernel> pass(context, memory.rows, task.rows, false);
+
+  const bool stores_partials = task.plan.task_splits > 0;
+  KeyRange splits{task.first_split, task.end_split};
+  if (!stores_partials) {  // at least one split, so that rows that see nothing are finished too
+    const KeyRange seen = pass.seen().begin < pass.seen().end ? pass.seen() : KeyRange{0, 1};
+    splits = {split_of(seen.begin, task.plan.split_unit), split_of(seen.end - 1, task.plan.split_unit) + 1};
+  }
+  ReadCounts counts;
+  pass.start(splits);
+  for (int64_t split = splits.begin; split < splits.end; ++split) {
+    const auto keep = [&](int r, const RowSummary& summary, const float* values) {
+      if (stores_partials) {
+        float* partial = partial_at(plan, task.plan, task.kv_head, task.first_row + r, split);
+        memcpy(partial, values, static_cast<size_t>(round_up(dim, kLanes)) * sizeof(float));
+        return write_as(partial + padded_dim(dim), summary);
+      }
+      absorb_split(call, task.plan, memory.rows[r], splits, split, summary, values, memory.totals[r],
+                   memory.total_outputs + r * padded_dim(dim));
+    };
+    // NaN values under a sound sum may have come from a hidden key's V. Such rows are redone one by one.
+    int suspects[kMaxTaskRows];
+    int suspect_count = 0;
+    pass.run_split(split, call.trace != nullptr ? &counts : nullptr);
+    pass.for_each_result([&](int r, const RowSummary& summary, const float* values) {
+      if (summary.sum >= 0.0F && has_nan(values, dim)) {
+        suspects[suspect_count++] = r;
+      } else {
+        keep(r, summary, values);
+      }
+    });
+    for (int i = 0; i < suspect_count; ++i) {
+      Pass<Kernel> careful(context, memory.rows + suspects[i], 1, true);
+      careful.start({split, split + 1});
+      careful.run_split(split, nullptr);
+      careful.for_each_result(
+          [&](int, const RowSummary& summary, const float* values) { keep(suspects[i], summary, values); });
+    }
+    if (suspect_count > 0 && split + 1 < splits.end) pass.load_queries();
+  }
+  if (call.trace != nullptr) report(task, counts, *call.trace);
+}
+
+inline void run_tasks(const Plan& plan, const Codecs& codecs, int thread, int threads) {
+  Arena arena(plan.memory.workspaces + static_cast<size_t>(thread) * plan.memory.workspace_bytes);
+  const Workspace memory = take_workspace(arena, plan.shape);
+  TaskQueue& queue = *plan.memory.queue;
+  for (int64_t i = 0; (i = __atomic_fetch_add(&queue.next, 1, __ATOMIC_RELAXED)) < plan.tasks;) {
+    const Task task = task_at(plan, i);
+    const KernelContext context{task, memory, codecs, fp8_scale_at(plan.call.k.fp8_scales, task.kv_head),
+                                fp8_scale_at(plan.call.v.fp8_scales, task.kv_head)};
+    task.plan.wide ? run_task<WideKernel>(plan, context) : run_task<NarrowKernel>(plan, context);
+  }
+  if (__atomic_add_fetch(&queue.threads_done, 1, __ATOMIC_ACQ_REL) == threads) queue = {};
+}
+
+inline void run_merges(const Plan& plan, int thread, int threads) {
+  const AttentionCall& call = plan.call;
+  HWY_ALIGN double totals[kMaxHeadDim];
+  for (int64_t i = plan.merges * thread / threads; i < plan.merges * (thread + 1) / threads; ++i) {
+    const SequencePlan& sequence = *last_at_most(plan.memory.sequences, plan.sequences, i,
+                                                 [](const SequencePlan& s) { return s.first_merge; });
+    const int64_t kv_head = (i - sequence.first_merge) / sequence.rows;
+    const int64_t r = (i - sequence.first_merge) % sequence.rows;
+    QueryRow row{};
+    describe_rows(call, sequence, kv_head, r, 1, &row);
+    const KeyRange splits{sequence.first_split, sequence.first_split + sequence.splits};
+    RowTotal total{};
+    for (int64_t split = splits.begin; split < splits.end; ++split) {
+      const float* partial = partial_at(plan, sequence, kv_head, r, split);
+      absorb_split(call, sequence, row, splits, split,
+                   read_as<RowSummary>(partial + padded_dim(call.value_dim())), partial, total, totals);
+    }
+  }
+}
+
+template <FormatSet Keys, FormatSet Values>
+void run_kernel(Target, Formats<Keys, Values>, const AttentionStep& step, const Executor& /*executor*/) {
+  const Plan& plan = *step.plan;
+  const int threads = step.phase == Phase::tasks ? min_of(step.threads, plan.shape.threads) : step.threads;
+  if (plan.tasks == 0 || step.thread < 0 || step.thread >= threads) return;
+  if (step.phase == Phase::merges) return run_merges(plan, step.thread, threads);
+  run_tasks(plan, {score_tile<Keys>, mix_tile<Values>, decode_rows<Keys>, decode_rows<Values>}, step.thread,
+            threads);
+}

@@ -1,0 +1,102 @@
+// The narrow kernel: online softmax for few query rows, in groups that share each K and V vector.
+
+class NarrowKernel {
+ public:
+  static constexpr int kGroupRows = kNarrowRows;
+
+  explicit NarrowKernel(const KernelContext& context)
+      : context_(context),
+        call_(context.task.call),
+        memory_(context.memory),
+        query_stride_(padded_dim(call_.head_dim())),
+        output_stride_(padded_dim(call_.value_dim())) {
+    fill(scores_, int64_t{kGroupRows} * kTileKeys + kLanes, 0.0F);
+  }
+
+  static int group_rows(int64_t left) { return next_group_rows(left); }
+
+  void load_queries(const QueryRow* rows, const RowGroup& group) const {
+    for (int r = group.first; r < group.first + group.count; ++r) {
+      load_query(call_, rows[r], memory_.queries + r * query_stride_);
+    }
+  }
+
+  void reset(const RowGroup& group) const {
+    fill(memory_.outputs + group.first * output_stride_, group.count * output_stride_, 0.0F);
+    fill(memory_.sums + int64_t{group.first} * kLanes, int64_t{group.count} * kLanes, 0.0F);
+    for (int r = group.first; r < group.first + group.count; ++r) memory_.maxima[r] = -kLargestFloat;
+  }
+
+  /// While it scores it fetches this tile's V, and while it mixes the next tile's K.
+  void open(const KeyTile& tile, const KeyTile& next, int groups) {
+    groups_ = groups;
+    values_ahead_ = {tile.v, tile.count, static_cast<int>(row_bytes(tile.v_format, call_.value_dim()))};
+    keys_ahead_ = {next.k, next.count, static_cast<int>(row_bytes(next.k_format, call_.head_dim()))};
+  }
+
+  void score(const RowGroup& group, const KeyTile& tile, int keys) {
+    context_.codecs.score({tile.k, keys, call_.head_dim(), tile.k_format, context_.k_scale}, group.count,
+                          memory_.queries + group.first * query_stride_, scores_, values_ahead_, groups_);
+  }
+
+  void adjust(const RowGroup& group, Coverage coverage, const float* bias) {
+    if (call_.softcap > 0.0F) cap_scores(call_.softcap, group.count * kTileKeys, scores_);
+    if (coverage.biased) return add_bias(bias, group.count * kTileKeys, scores_);
+    for (int j = coverage.keys / kLanes * kLanes; j < kTileKeys; j += kLanes) {
+      for (int64_t r = 0; r < group.count; ++r) {
+        float* scores = scores_ + r * kTileKeys + j;
+        store(hn::IfThenElse(first_lanes(coverage.keys - j), load(scores), splat(-kInfinity)), scores);
+      }
+    }
+  }
+
+  /// Turns the scores into weights, and updates the running maxima and sums.
+  void weigh(const RowGroup& group, int /*keys*/) {
+    for (int64_t r = 0; r < group.count; ++r) {
+      float* scores = scores_ + r * kTileKeys;
+      const Vec before = splat(memory_.maxima[group.first + r]);
+      Vec max = before;
+      HWY_UNROLL(12)
+      for (int j = 0; j < kTileKeys; j += kLanes) max = hn::Max(load(scores + j), max);
+      max = hn::MaxOfLanes(Floats(), max);
+      Vec sum = zeros();
+      HWY_UNROLL(6)
+      for (int j = 0; j < kTileKeys; j += kLanes) {
+        const Vec weight = weight_of(load(scores + j), max);
+        store(weight, scores + j);
+        sum = hn::Add(sum, weight);
+      }
+      const Vec rescale = weight_of(before, max);
+      float* sums = memory_.sums + (group.first + r) * kLanes;
+      store(hn::MulAdd(load(sums), rescale, sum), sums);
+      memory_.maxima[group.first + r] = hn::GetLane(max);
+      rescales_[r] = hn::GetLane(rescale);
+    }
+  }
+
+  void mix(const RowGroup& group, const KeyTile& tile, int keys) {
+    context_.codecs.mix({tile.v, keys, call_.value_dim(), tile.v_format, context_.v_scale}, group.count,
+                        {scores_, rescales_, memory_.outputs + group.first * output_stride_}, keys_ahead_,
+                        groups_);
+  }
+
+  /// The last tile's weights as [row][kTileKeys], and what its maxima did to earlier ones.
+  [[nodiscard]] const float* weights() const { return scores_; }
+  [[nodiscard]] const float* rescales() const { return rescales_; }
+
+  [[nodiscard]] float sum(int row) const { return sum_of_lanes(load(memory_.sums + int64_t{row} * kLanes)); }
+
+  [[nodiscard]] FloatRows outputs(const RowGroup& group) const {
+    return {memory_.outputs + group.first * output_stride_, output_stride_};
+  }
+
+ private:
+  HWY_ALIGN float scores_[kGroupRows * kTileKeys + kLanes];
+  float rescales_[kGroupRows] = {};
+  const KernelContext& context_;
+  const AttentionCall& call_;
+  const Workspace& memory_;
+  int64_t query_stride_, output_stride_;
+  Prefetcher values_ahead_, keys_ahead_;
+  int groups_ = 1;
+};

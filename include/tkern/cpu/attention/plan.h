@@ -1,0 +1,220 @@
+// Cuts a checked attention call into tasks of (sequence, KV head, rows, splits).
+//
+// A sequence's own shape chooses its kernel and its splits, which decide its bits. The threads and the rest
+// of the batch decide only which rows share a task, and whether splits are merged in the task or afterwards.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "tkern/cpu/attention/workspace.h"
+#include "tkern/spec/attention_tables.h"
+
+namespace tkern::detail::cpu {
+
+struct Plan {
+  AttentionCall call;
+  ScratchShape shape = {};
+  SharedMemory memory = {};
+  int64_t sequences = 0;
+  int64_t tasks = 0;
+  int64_t merges = 0;  ///< Rows whose splits are merged after the tasks.
+  int workers = 1;
+  int merge_workers = 1;
+};
+
+enum class Phase { tasks, merges };
+
+/// One thread's entry into one phase of a plan.
+struct AttentionStep {
+  const Plan* plan;
+  Phase phase;
+  int thread, threads;
+};
+
+/// The last of `count` items whose `field` is at most `value`. The first must be one such.
+template <class Item, class Field>
+TKERN_FN const Item* last_at_most(const Item* items, int64_t count, int64_t value, const Field& field) {
+  return std::partition_point(items, items + count, [&](const Item& item) { return field(item) <= value; }) -
+         1;
+}
+
+/// How many of a block list's keys come before `position`.
+TKERN_FN int64_t keys_before(const SequencePlan& plan, int64_t position) {
+  if (plan.block_count == 0 || position <= plan.blocks[0].block.first_position) return 0;
+  const SortedBlock* at = last_at_most(plan.blocks, plan.block_count, position,
+                                       [](const SortedBlock& sorted) { return sorted.block.first_position; });
+  return at->first_key + min_of(position - at->block.first_position, at->block.length);
+}
+
+/// The keys, by their number, that a query at `position` sees.
+TKERN_FN KeyRange keys_seen(const AttentionCall& call, const SequencePlan& plan, int64_t position) {
+  if (call.addressing != Addressing::blocks)
+    return visible_keys(call.visibility, position, plan.sequence.keys);
+  const KeyRange positions = visible_keys(call.visibility, position, kMaxSpan);
+  return {keys_before(plan, positions.begin), keys_before(plan, positions.end)};
+}
+
+/// The smallest range that holds both. {INT64_MAX, 0} holds nothing.
+TKERN_FN KeyRange hull(KeyRange range, KeyRange other) {
+  if (other.begin >= other.end) return range;
+  return {min_of(range.begin, other.begin), max_of(range.end, other.end)};
+}
+
+TKERN_FN AttentionLimits limits_of(const AttentionCall& call) {
+  AttentionLimits limits{
+      0, call.q.extents[0] * call.q.extents[2], 0, call.heads(), call.head_dim(), call.value_dim(), 0};
+  for (int64_t s = 0; s < call.sequences; ++s) {
+    int64_t keys = 0;
+    if (call.addressing != Addressing::blocks) {
+      keys = sequence_at(call, s).keys;
+    } else if (!shares_previous_list(call, s)) {
+      const BlockList<void> list = block_list_at(call, s);
+      limits.blocks += list.count;
+      for (int64_t b = 0; b < list.count; ++b) keys += block_at(list, b).length;
+    }
+    limits.keys = max_of(limits.keys, keys);
+  }
+  return limits;
+}
+
+TKERN_FN Status sort_blocks(const BlockList<void>& list, int64_t token, SortedBlock* sorted,
+                            SequencePlan& plan) {
+  int64_t count = 0;
+  for (int64_t b = 0; b < list.count; ++b) {
+    const KvBlock<void> block = block_at(list, b);
+    if (block.length > 0) sorted[count++] = {block, 0};
+  }
+  const auto earlier = [](const SortedBlock& a, const SortedBlock& b) {
+    return a.block.first_position < b.block.first_position;
+  };
+  if (!std::is_sorted(sorted, sorted + count, earlier)) std::sort(sorted, sorted + count, earlier);
+  int64_t end = 0;
+  for (int64_t b = 0; b < count; ++b) {
+    const KvBlock<void>& block = sorted[b].block;
+    TKERN_REQUIRE(block.first_position >= end, "lists: two blocks of token %lld overlap at position %lld",
+                  lld(token), lld(block.first_position));
+    end = block.first_position + block.length;
+    sorted[b].first_key = plan.sequence.keys;
+    plan.sequence.keys += block.length;
+  }
+  plan.blocks = sorted;
+  plan.block_count = count;
+  return {};
+}
+
+/// Lists the sequences that have queries.
+TKERN_FN Status list_sequences(Plan& plan) {
+  const AttentionCall& call = plan.call;
+  SortedBlock* free_blocks = plan.memory.blocks;
+  for (int64_t s = 0; s < call.sequences; ++s) {
+    SequencePlan next{};
+    if (call.addressing != Addressing::blocks) {
+      next.sequence = sequence_at(call, s);
+    } else if (shares_previous_list(call, s)) {
+      ++plan.memory.sequences[plan.sequences - 1].sequence.queries;
+    } else {
+      next.sequence = {0, s, 1, 0, 0, nullptr};
+      TKERN_TRY(sort_blocks(block_list_at(call, s), s, free_blocks, next));
+      free_blocks += next.block_count;
+    }
+    if (next.sequence.queries > 0) plan.memory.sequences[plan.sequences++] = next;
+  }
+  return {};
+}
+
+/// Everything that decides a sequence's bits, and its cost in multiply-adds.
+TKERN_FN void choose_kernel(const AttentionCall& call, int64_t panel_rows, SequencePlan& plan) {
+  plan.rows = plan.sequence.queries * call.group();
+  // The wide kernel is the faster one unless its last panel leaves too many lanes idle.
+  plan.wide = !call.chunk_invariant && 4 * plan.rows > 3 * round_up(plan.rows, panel_rows);
+  plan.split_unit = plan.wide && plan.rows > kMaxTaskRows ? kLongSplitKeys : kShortSplitKeys;
+  KeyRange seen{INT64_MAX, 0};
+  double pairs = 0.0;
+  for (int64_t query = 0; query < plan.sequence.queries; ++query) {
+    const KeyRange keys = keys_seen(call, plan, query_position(call, plan.sequence, query));
+    seen = hull(seen, keys);
+    pairs += static_cast<double>(keys.end - keys.begin + 16);
+  }
+  if (seen.begin < seen.end) {
+    plan.first_split = split_of(seen.begin, plan.split_unit);
+    plan.splits = split_of(seen.end - 1, plan.split_unit) + 1 - plan.first_split;
+  }
+  // With few rows, fetching a key costs more than using it.
+  const int64_t heads = call.kv_heads() * (plan.rows < 8 ? 8 / plan.sequence.queries : call.group());
+  plan.cost = pairs * static_cast<double>(heads) * static_cast<double>(call.head_dim() + call.value_dim());
+}
+
+/// Cuts a sequence into about `wanted` tasks for each KV head, or more. Returns the partial rows it stores.
+TKERN_FN int64_t choose_tasks(const AttentionCall& call, int64_t panel_rows, int64_t wanted,
+                              int64_t free_partials, SequencePlan& plan) {
+  const int64_t step = plan.wide ? panel_rows : kNarrowRows;
+  const int64_t bytes = 4 * (padded_dim(call.head_dim()) + padded_dim(call.value_dim()));
+  const int64_t most =
+      plan.wide ? clamp_to(kWideTaskBytes / bytes / step * step, 64, kMaxTaskRows) : kNarrowTaskRows;
+  int64_t blocks = ceil_div(plan.rows, most);
+  int64_t partials = 0;
+  if (blocks < wanted) {
+    const bool fits = plan.splits > 1 && call.kv_heads() * plan.rows <= free_partials / plan.splits;
+    if (fits) {
+      partials = call.kv_heads() * plan.rows * plan.splits;
+      plan.task_splits = max_of(plan.splits * blocks / wanted, 1);
+    }
+    // Smaller blocks read the keys more often, so they are the last resort.
+    const int64_t by_rows = min_of(wanted / (fits ? plan.splits : 1), ceil_div(plan.rows, 2 * step));
+    blocks = max_of(blocks, by_rows);
+  }
+  plan.task_rows = round_up(ceil_div(plan.rows, blocks), step);
+  plan.row_blocks = ceil_div(plan.rows, plan.task_rows);
+  return partials;
+}
+
+TKERN_FN int64_t tasks_for_each_block(const SequencePlan& plan) {
+  return plan.task_splits == 0 ? 1 : ceil_div(plan.splits, plan.task_splits);
+}
+
+/// Completes a plan whose `call` is set.
+TKERN_FN Status make_plan(const Scratch& scratch, int threads, int lanes, Plan& plan) {
+  constexpr double kWorkerCost = 1e5;  // a few microseconds, about what it takes to wake a thread
+  constexpr int kTasksPerWorker = 8;
+  const AttentionCall& call = plan.call;
+  plan.sequences = plan.tasks = plan.merges = 0;
+  plan.workers = plan.merge_workers = 1;
+  if (call.out.empty()) return {};
+  plan.shape = scratch_shape(limits_of(call), threads);
+  Arena sizing;
+  take_shared_memory(sizing, plan.shape);
+  TKERN_TRY(check_scratch_size(scratch, sizing.bytes()));
+  Arena arena(scratch.data);
+  plan.memory = take_shared_memory(arena, plan.shape);
+  *plan.memory.queue = {};
+  TKERN_TRY(list_sequences(plan));
+
+  const int64_t panel_rows = int64_t{kPanelVectors} * lanes;
+  double cost = 0.0;
+  for (int64_t s = 0; s < plan.sequences; ++s) {
+    choose_kernel(call, panel_rows, plan.memory.sequences[s]);
+    cost += plan.memory.sequences[s].cost;
+  }
+  const auto workers = static_cast<int64_t>(clamp_to(cost / kWorkerCost, 1.0, threads));
+  const double tasks_per_cost = workers == 1 ? 0.0 : static_cast<double>(workers * kTasksPerWorker) / cost;
+  int64_t partials = 0;
+  for (int64_t s = 0; s < plan.sequences; ++s) {
+    SequencePlan& sequence = plan.memory.sequences[s];
+    const double wanted = sequence.cost * tasks_per_cost / static_cast<double>(call.kv_heads());
+    sequence.first_task = plan.tasks;
+    sequence.first_partial = partials;
+    sequence.first_merge = plan.merges;
+    partials += choose_tasks(call, panel_rows, static_cast<int64_t>(wanted + 0.9),
+                             plan.shape.partial_rows - partials, sequence);
+    plan.tasks += call.kv_heads() * sequence.row_blocks * tasks_for_each_block(sequence);
+    if (sequence.task_splits > 0) plan.merges += call.kv_heads() * sequence.rows;
+  }
+  plan.workers = static_cast<int>(min_of(workers, plan.tasks));
+  plan.merge_workers = static_cast<int>(
+      clamp_to(partials * call.value_dim() / 8192, 1, min_of(workers, max_of(plan.merges, 1))));
+  if (call.trace != nullptr) trace_peak(call.trace->peak_scratch_bytes, sizing.bytes());
+  return {};
+}
+
+}  // namespace tkern::detail::cpu

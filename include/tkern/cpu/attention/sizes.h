@@ -1,0 +1,49 @@
+// The tile and split sizes of CPU attention. Results depend on kTileKeys and the split grid, and on no other.
+#pragma once
+
+#include <cstdint>
+
+#include "tkern/core/format.h"
+#include "tkern/core/scalar.h"
+
+namespace tkern::detail::cpu {
+
+/// A multiple of every target's lanes and microkernel height. At head size 128 a tile of K fits in L1.
+inline constexpr int kTileKeys = 48;
+
+/// The wide kernel has query rows in its lanes, in panels of two vectors.
+inline constexpr int kPanelVectors = 2;
+inline constexpr int kMaxPanelRows = 16 * kPanelVectors;
+
+/// A wide task's queries and outputs stay in L2 while the keys stream by.
+inline constexpr int64_t kWideTaskBytes = int64_t{256} * 1024;
+inline constexpr int64_t kMaxTaskRows = 256;
+
+/// The narrow kernel has channels in its lanes, and shares each K or V vector between this many rows.
+inline constexpr int kNarrowRows = 4;
+inline constexpr int64_t kNarrowTaskRows = 64;
+
+/// Keys are summed in f32 within a split and in double across splits. Short splits give threads something
+/// to share when there are few query rows; long ones cost less when there are many.
+inline constexpr int64_t kShortSplitKeys = int64_t{8} * kTileKeys;
+inline constexpr int64_t kLongSplitKeys = int64_t{64} * kTileKeys;
+
+/// The split that holds `key`. The first 128 have `unit` keys, and then the size doubles every 64 splits.
+TKERN_FN int64_t split_of(int64_t key, int64_t unit) {
+  const int64_t units = key / unit;
+  const int doublings = units < 128 ? 0 : 57 - __builtin_clzll(static_cast<uint64_t>(units));
+  return int64_t{64} * doublings + (units >> doublings);
+}
+
+TKERN_FN int64_t split_start(int64_t split, int64_t unit) {
+  const int64_t doublings = split < 128 ? 0 : split / 64 - 1;
+  return ((split - 64 * doublings) << doublings) * unit;
+}
+
+/// Floats in a working row: whole groups, and so whole vectors.
+TKERN_FN constexpr int64_t padded_dim(int64_t dim) { return round_up(dim, kGroupSize); }
+
+/// Floats between decoded rows. The extra cache line keeps a column of them out of one cache set.
+TKERN_FN constexpr int64_t tile_stride(int64_t dim) { return padded_dim(dim) + 16; }
+
+}  // namespace tkern::detail::cpu

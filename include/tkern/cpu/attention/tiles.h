@@ -1,0 +1,175 @@
+// A task, its query rows, and its keys as a series of tiles, whichever way they are stored.
+#pragma once
+
+#include <cstdint>
+
+#include "tkern/core/trace.h"
+#include "tkern/cpu/attention/plan.h"
+#include "tkern/spec/page_formats.h"
+
+namespace tkern::detail::cpu {
+
+struct Task {
+  const AttentionCall& call;
+  const SequencePlan& plan;
+  int64_t kv_head;
+  int64_t first_row, rows;
+  int64_t first_split, end_split;
+};
+
+/// Within a head the last rows come first: under a causal mask they take longest.
+TKERN_FN Task task_at(const Plan& plan, int64_t index) {
+  const SequencePlan& sequence = *last_at_most(plan.memory.sequences, plan.sequences, index,
+                                               [](const SequencePlan& s) { return s.first_task; });
+  const int64_t pieces = tasks_for_each_block(sequence);
+  const int64_t block = (index - sequence.first_task) / pieces;
+  const int64_t piece = (index - sequence.first_task) % pieces;
+  const int64_t first_row = (sequence.row_blocks - 1 - block % sequence.row_blocks) * sequence.task_rows;
+  return {plan.call,
+          sequence,
+          block / sequence.row_blocks,
+          first_row,
+          min_of(sequence.task_rows, sequence.rows - first_row),
+          sequence.first_split + piece * sequence.splits / pieces,
+          sequence.first_split + (piece + 1) * sequence.splits / pieces};
+}
+
+/// Describes `count` rows of one KV head from `first` on.
+TKERN_FN void describe_rows(const AttentionCall& call, const SequencePlan& plan, int64_t kv_head,
+                            int64_t first, int64_t count, QueryRow* rows) {
+  const int64_t group = call.group();
+  int64_t query = first / group;
+  int64_t member = first % group;
+  QueryRow row{};
+  for (int64_t r = 0; r < count; ++r) {
+    if (r == 0 || member == 0) {
+      row.position = query_position(call, plan.sequence, query);
+      row.keys = keys_seen(call, plan, row.position);
+      row.batch = plan.sequence.batch;
+      row.token = plan.sequence.first_token + query;
+    }
+    row.head = kv_head * group + member;
+    if (call.mask.present()) row.mask = call.mask.row(row.batch, row.head, row.token);
+    if (call.alibi_slopes.present()) row.slope = float_at(call.alibi_slopes, row.head);
+    if (call.page_mass.present()) {
+      row.mass = static_cast<float*>(static_cast<void*>(call.page_mass.row(row.batch, row.head, row.token)));
+    }
+    rows[r] = row;
+    if (++member == group) member = 0, ++query;
+  }
+}
+
+/// Keys at consecutive positions, in one format for K and one for V. Tiles end at multiples of kTileKeys, and
+/// also at a gap or a change of format, but never merely at the end of a page.
+struct KeyTile {
+  int64_t first;     ///< The number of its first key.
+  int64_t position;  ///< That key's position.
+  int count;         ///< 0 after the last tile.
+  Format k_format, v_format;
+  const Byte* k[kTileKeys];  ///< The last row repeats to the end.
+  const Byte* v[kTileKeys];
+};
+
+/// Where a walk over a task's keys stands: in a run of rows that are evenly spaced in memory.
+struct KeyCursor {
+  int64_t key, end;
+  int64_t position = 0;
+  int64_t run_keys = 0;
+  int64_t next_page = -1;  ///< The page or block that starts where this run ends.
+  KvRows k = {}, v = {};
+};
+
+/// The page or block of a sequence that holds `key`. In dense KV, its tile.
+TKERN_FN int64_t page_of(const Task& task, int64_t key) {
+  if (task.call.addressing == Addressing::paged) return key / task.call.k.page_size();
+  if (task.call.addressing != Addressing::blocks) return key / kTileKeys;
+  return last_at_most(task.plan.blocks, task.plan.block_count, key,
+                      [](const SortedBlock& sorted) { return sorted.first_key; }) -
+         task.plan.blocks;
+}
+
+TKERN_FN void start_run(const Task& task, KeyCursor& cursor) {
+  const AttentionCall& call = task.call;
+  const Sequence& sequence = task.plan.sequence;
+  const int64_t index = cursor.next_page >= 0 ? cursor.next_page : page_of(task, cursor.key);
+  cursor.next_page = index + 1;
+  if (call.addressing == Addressing::blocks) {
+    const KvBlock<void>& block = task.plan.blocks[index].block;
+    const int64_t slot = cursor.key - task.plan.blocks[index].first_key;
+    cursor.position = block.first_position + slot;
+    cursor.run_keys = block.length - slot;
+    cursor.k = compact_rows(block.k, block.k_format, block.capacity, call.head_dim(), task.kv_head, slot);
+    cursor.v = compact_rows(block.v, block.v_format, block.capacity, call.value_dim(), task.kv_head, slot);
+    return;
+  }
+  const KeyPlace place = call.addressing == Addressing::paged
+                             ? KeyPlace{index_at(sequence.pages, call.pages.format, index),
+                                        cursor.key - index * call.k.page_size()}
+                             : place_of(call, sequence, cursor.key);
+  cursor.position = cursor.key;
+  cursor.run_keys = call.k.page_size() - place.slot;
+  cursor.k = rows_at(call.k, place.page, task.kv_head, place.slot);
+  cursor.v = rows_at(call.v, place.page, task.kv_head, place.slot);
+}
+
+TKERN_FN void next_tile(const Task& task, KeyCursor& cursor, KeyTile& tile) {
+  const int64_t end = min_of(cursor.end, (cursor.key / kTileKeys + 1) * kTileKeys);
+  tile.first = cursor.key;
+  int count = 0;
+  while (cursor.key < end) {
+    if (cursor.run_keys == 0) start_run(task, cursor);
+    const KvRows k = cursor.k;
+    const KvRows v = cursor.v;
+    if (count == 0) tile.position = cursor.position, tile.k_format = k.format, tile.v_format = v.format;
+    if (cursor.position != tile.position + count || k.format != tile.k_format || v.format != tile.v_format)
+      break;
+    const int64_t taken = min_of(cursor.run_keys, end - cursor.key);
+    for (int64_t j = 0; j < taken; ++j, ++count) {
+      tile.k[count] = k.data + j * k.stride;
+      tile.v[count] = v.data + j * v.stride;
+    }
+    cursor.key += taken, cursor.position += taken, cursor.run_keys -= taken;
+    if (cursor.run_keys > 0) cursor.k.data += taken * k.stride, cursor.v.data += taken * v.stride;
+  }
+  tile.count = count;
+  for (int j = count; count > 0 && j < kTileKeys; ++j)
+    tile.k[j] = tile.k[count - 1], tile.v[j] = tile.v[count - 1];
+}
+
+/// What a task has read, until it is added to the caller's Trace.
+struct ReadCounts {
+  int64_t payload_bytes = 0;
+  int64_t metadata_bytes = 0;
+  int64_t pages = 0;
+  int64_t last_page = -1;
+};
+
+TKERN_FN void count_rows(Format format, int64_t dim, int64_t rows, ReadCounts& counts) {
+  const int64_t metadata = metadata_bytes(format, dim);
+  counts.metadata_bytes += rows * metadata;
+  counts.payload_bytes += rows * (row_bytes(format, dim) - metadata);
+}
+
+TKERN_FN void count_tile(const Task& task, const KeyTile& tile, ReadCounts& counts) {
+  count_rows(tile.k_format, task.call.head_dim(), tile.count, counts);
+  count_rows(tile.v_format, task.call.value_dim(), tile.count, counts);
+  // A page that spans two tasks belongs to the earlier one.
+  if (counts.last_page < 0 && task.first_split > task.plan.first_split) {
+    counts.last_page = page_of(task, split_start(task.first_split, task.plan.split_unit) - 1);
+  }
+  const int64_t last = page_of(task, tile.first + tile.count - 1);
+  counts.pages += last - max_of(page_of(task, tile.first) - 1, counts.last_page);
+  counts.last_page = last;
+}
+
+/// The first task of a block of rows counts all pages as skipped, and each takes back those it visited.
+TKERN_FN void report(const Task& task, const ReadCounts& counts, Trace& trace) {
+  const int64_t keys = task.plan.sequence.keys;
+  const bool first = task.first_split == task.plan.first_split;
+  trace_add(trace.payload_bytes, counts.payload_bytes);
+  trace_add(trace.metadata_bytes, counts.metadata_bytes);
+  trace_add(trace.pages_visited, counts.pages);
+  trace_add(trace.pages_skipped, (first && keys > 0 ? page_of(task, keys - 1) + 1 : 0) - counts.pages);
+}
+
+}  // namespace tkern::detail::cpu

@@ -1,0 +1,210 @@
+// The wide kernel: online softmax for many query rows. Rows lie in the lanes, in panels, so softmax needs no
+// step across lanes. K and V are never transposed, only broadcast element by element from a tile that is
+// decoded once for all panels. Scores and outputs are kept transposed, so one microkernel does both products.
+
+inline constexpr int kPanelRows = kPanelVectors * kLanes;
+/// Broadcasts for each panel load: the accumulators fill three quarters of the registers.
+inline constexpr int kPanelHeight = kRegisters * 3 / 4 / kPanelVectors;
+static_assert(kTileKeys % kPanelHeight == 0 && kTileKeys % kLanes == 0);
+
+/// to[column][row] = from[row][column], for multiples of 4.
+HWY_MAYBE_UNUSED HWY_NOINLINE void transpose(const float* from, int64_t from_stride, int64_t rows,
+                                             int64_t columns, float* to, int64_t to_stride) {
+  const hn::Full128<float> d;
+  for (int64_t c = 0; c < columns; c += 4) {
+    for (int64_t r = 0; r < rows; r += 4) {
+      const float* in = from + r * from_stride + c;
+      float* out = to + c * to_stride + r;
+      const auto row0 = hn::LoadU(d, in);
+      const auto row1 = hn::LoadU(d, in + from_stride);
+      const auto row2 = hn::LoadU(d, in + 2 * from_stride);
+      const auto row3 = hn::LoadU(d, in + 3 * from_stride);
+      const auto low_even = hn::InterleaveLower(d, row0, row2);
+      const auto low_odd = hn::InterleaveLower(d, row1, row3);
+      const auto high_even = hn::InterleaveUpper(d, row0, row2);
+      const auto high_odd = hn::InterleaveUpper(d, row1, row3);
+      hn::StoreU(hn::InterleaveLower(d, low_even, low_odd), d, out);
+      hn::StoreU(hn::InterleaveUpper(d, low_even, low_odd), d, out + to_stride);
+      hn::StoreU(hn::InterleaveLower(d, high_even, high_odd), d, out + 2 * to_stride);
+      hn::StoreU(hn::InterleaveUpper(d, high_even, high_odd), d, out + 3 * to_stride);
+    }
+  }
+}
+
+/// out[h] = sum over i < depth of scalars[h * height_stride + i * depth_stride] * panel[i], for h < Height,
+/// where out[h] and panel[i] are kPanelRows wide. With `rescales`, out[h] * rescales is added.
+template <int Height, bool Accumulate>
+HWY_INLINE void multiply_panel(const float* scalars, int64_t height_stride, int64_t depth_stride,
+                               const float* panel, int64_t depth, const float* rescales, float* out) {
+  Vec sums[size_t{Height}][kPanelVectors];
+  HWY_UNROLL(12)
+  for (int h = 0; h < Height; ++h) sums[h][0] = sums[h][1] = zeros();
+  HWY_UNROLL(2)
+  for (const float* end = panel + depth * kPanelRows; panel != end;
+       panel += kPanelRows, scalars += depth_stride) {
+    const Vec first = load(panel);
+    const Vec second = load(panel + kLanes);
+    HWY_UNROLL(12)
+    for (int h = 0; h < Height; ++h) {
+      const Vec scalar = splat(scalars[h * height_stride]);
+      sums[h][0] = hn::MulAdd(scalar, first, sums[h][0]);
+      sums[h][1] = hn::MulAdd(scalar, second, sums[h][1]);
+    }
+  }
+  HWY_UNROLL(2)
+  for (int64_t v = 0; v < kPanelVectors; ++v) {
+    const Vec rescale = Accumulate ? load(rescales + v * kLanes) : zeros();
+    HWY_UNROLL(12)
+    for (int64_t h = 0; h < Height; ++h) {
+      float* to = out + h * kPanelRows + v * kLanes;
+      store(Accumulate ? hn::MulAdd(load(to), rescale, sums[h][v]) : sums[h][v], to);
+    }
+  }
+}
+
+HWY_MAYBE_UNUSED HWY_NOINLINE void score_panel(const float* key_tile, int64_t keys, int64_t dim,
+                                               const float* queries, float* scores, Prefetcher& prefetcher) {
+  const int64_t stride = tile_stride(dim);
+  for (int64_t j = 0; j < keys; j += kPanelHeight) {
+    prefetcher.step();
+    multiply_panel<kPanelHeight, false>(key_tile + j * stride, stride, 1, queries, dim, nullptr,
+                                        scores + j * kPanelRows);
+  }
+}
+
+HWY_MAYBE_UNUSED HWY_NOINLINE void mix_panel(const float* value_tile, int64_t keys, int64_t dim,
+                                             const float* weights, const float* rescales, float* outputs,
+                                             Prefetcher& prefetcher) {
+  const int64_t stride = tile_stride(dim);
+  const int64_t end = round_up(dim, 4);
+  int64_t tall_end = end / kPanelHeight * kPanelHeight;
+  if (tall_end % 4 != 0) tall_end -= kPanelHeight;
+  int64_t i = 0;
+  for (; i < tall_end; i += kPanelHeight) {
+    prefetcher.step();
+    multiply_panel<kPanelHeight, true>(value_tile + i, 1, stride, weights, keys, rescales,
+                                       outputs + i * kPanelRows);
+  }
+  for (; i < end; i += 4) {
+    multiply_panel<4, true>(value_tile + i, 1, stride, weights, keys, rescales, outputs + i * kPanelRows);
+  }
+}
+
+/// Turns a panel's scores into weights, and updates its running maxima and sums.
+HWY_MAYBE_UNUSED HWY_NOINLINE void weigh_panel(int64_t keys, float* scores, float* maxima, float* sums,
+                                               float* rescales) {
+  // Four sums at a time hide the latency, and lose less of small weights.
+  for (int64_t j = keys; j % 4 != 0; ++j) fill(scores + j * kPanelRows, kPanelRows, -kInfinity);
+  for (int v = 0; v < kPanelRows; v += kLanes) {
+    float* const end = scores + v + round_up(keys, 4) * kPanelRows;
+    const Vec before = load(maxima + v);
+    Vec max = before;
+    for (const float* at = scores + v; at != end; at += int64_t{4} * kPanelRows) {
+      const Vec first = hn::Max(load(at), load(at + kPanelRows));
+      const Vec second = hn::Max(load(at + int64_t{2} * kPanelRows), load(at + int64_t{3} * kPanelRows));
+      max = hn::Max(hn::Max(first, second), max);
+    }
+    Vec sum = zeros();
+    for (float* at = scores + v; at != end; at += int64_t{4} * kPanelRows) {
+      Vec weights[4];
+      HWY_UNROLL(4)
+      for (int64_t j = 0; j < 4; ++j) weights[j] = weight_of(load(at + j * kPanelRows), max);
+      HWY_UNROLL(4)
+      for (int64_t j = 0; j < 4; ++j) store(weights[j], at + j * kPanelRows);
+      sum = hn::Add(sum, hn::Add(hn::Add(weights[0], weights[1]), hn::Add(weights[2], weights[3])));
+    }
+    const Vec rescale = weight_of(before, max);
+    store(rescale, rescales + v);
+    store(max, maxima + v);
+    store(hn::MulAdd(load(sums + v), rescale, sum), sums + v);
+  }
+}
+
+class WideKernel {
+ public:
+  static constexpr int kGroupRows = kPanelRows;
+
+  explicit WideKernel(const KernelContext& context)
+      : context_(context),
+        call_(context.task.call),
+        memory_(context.memory),
+        query_stride_(padded_dim(call_.head_dim())),
+        output_stride_(padded_dim(call_.value_dim())) {
+    fill(scores_, int64_t{kPanelRows} * kTileKeys, 0.0F);
+    fill(transposed_, int64_t{kPanelRows} * kTileKeys + kLanes, 0.0F);
+  }
+
+  static int group_rows(int64_t left) { return static_cast<int>(min_of(left, kPanelRows)); }
+
+  void load_queries(const QueryRow* rows, const RowGroup& group) const {
+    const int64_t stride = tile_stride(call_.head_dim());
+    for (int r = 0; r < group.count; ++r)
+      load_query(call_, rows[group.first + r], memory_.staging + r * stride);
+    fill(memory_.staging + group.count * stride, (kPanelRows - group.count) * stride, 0.0F);
+    transpose(memory_.staging, stride, kPanelRows, round_up(call_.head_dim(), 4),
+              memory_.queries + group.first * query_stride_, kPanelRows);
+  }
+
+  void reset(const RowGroup& group) const {
+    fill(memory_.outputs + group.first * output_stride_, kPanelRows * output_stride_, 0.0F);
+    fill(memory_.sums + group.first, kPanelRows, 0.0F);
+    fill(memory_.maxima + group.first, kPanelRows, -kLargestFloat);
+  }
+
+  void open(const KeyTile& tile, const KeyTile& next, int groups) {
+    context_.codecs.decode_keys(tile.k_format, tile.k, round_up(tile.count, kPanelHeight), call_.head_dim(),
+                                context_.k_scale, memory_.key_tile, tile_stride(call_.head_dim()));
+    context_.codecs.decode_values(tile.v_format, tile.v, tile.count, call_.value_dim(), context_.v_scale,
+                                  memory_.value_tile, tile_stride(call_.value_dim()));
+    keys_ahead_ = {next.k, next.count, static_cast<int>(row_bytes(next.k_format, call_.head_dim()))};
+    values_ahead_ = {next.v, next.count, static_cast<int>(row_bytes(next.v_format, call_.value_dim()))};
+    keys_ahead_.spread_over(int64_t{groups} * (kTileKeys / kPanelHeight));
+    values_ahead_.spread_over(groups * (call_.value_dim() / kPanelHeight - 1));
+  }
+
+  void score(const RowGroup& group, const KeyTile& /*tile*/, int keys) {
+    score_panel(memory_.key_tile, keys, call_.head_dim(), memory_.queries + group.first * query_stride_,
+                scores_, keys_ahead_);
+  }
+
+  void adjust(const RowGroup& group, Coverage coverage, const float* bias) {
+    if (call_.softcap > 0.0F) cap_scores(call_.softcap, coverage.keys * kPanelRows, scores_);
+    if (!coverage.biased) return;
+    transpose(bias, kTileKeys, round_up(group.count, 4), round_up(coverage.keys, 4), transposed_, kPanelRows);
+    add_bias(transposed_, coverage.keys * kPanelRows, scores_);
+  }
+
+  void weigh(const RowGroup& group, int keys) {
+    weigh_panel(keys, scores_, memory_.maxima + group.first, memory_.sums + group.first, rescales_);
+  }
+
+  void mix(const RowGroup& group, const KeyTile& /*tile*/, int keys) {
+    mix_panel(memory_.value_tile, keys, call_.value_dim(), scores_, rescales_,
+              memory_.outputs + group.first * output_stride_, values_ahead_);
+  }
+
+  const float* weights() {
+    transpose(scores_, kPanelRows, kTileKeys, kPanelRows, transposed_, kTileKeys);
+    return transposed_;
+  }
+  [[nodiscard]] const float* rescales() const { return rescales_; }
+
+  [[nodiscard]] float sum(int row) const { return memory_.sums[row]; }
+
+  [[nodiscard]] FloatRows outputs(const RowGroup& group) const {
+    const int64_t stride = tile_stride(call_.value_dim());
+    transpose(memory_.outputs + group.first * output_stride_, kPanelRows, round_up(call_.value_dim(), kLanes),
+              round_up(group.count, 4), memory_.staging, stride);
+    return {memory_.staging, stride};
+  }
+
+ private:
+  HWY_ALIGN float scores_[kTileKeys * kPanelRows];
+  HWY_ALIGN float transposed_[kTileKeys * kPanelRows + kLanes];
+  HWY_ALIGN float rescales_[kPanelRows] = {};
+  const KernelContext& context_;
+  const AttentionCall& call_;
+  const Workspace& memory_;
+  int64_t query_stride_, output_stride_;
+  Prefetcher keys_ahead_, values_ahead_;
+};

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "tkern/cpu/simd/dispatch.h"
+#include "tkern/spec/merge.h"
+
+#define TKERN_KERNEL_FILE "tkern/cpu/merge-inl.h"
+#include "tkern/cpu/simd/each_target-inl.h"
