@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tkern/cpu/rope.h"
+#include "tkern/cpu/rope_table.h"
 #include "tkern/spec/rope.h"
 
 namespace tkern {

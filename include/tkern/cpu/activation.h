@@ -1,4 +1,7 @@
 #pragma once
 
-#include "tkern/cpu/simd/dispatch.h"
+#include "tkern/cpu/gates.h"
 #include "tkern/spec/activation.h"
+
+#define TKERN_KERNEL_FILE "tkern/cpu/activation-inl.h"
+#include "tkern/cpu/simd/each_target-inl.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tkern/cpu/simd/dispatch.h"
+#include "tkern/cpu/gates.h"
 #include "tkern/spec/norm.h"
 
 #define TKERN_KERNEL_FILE "tkern/cpu/norm-inl.h"

@@ -1,4 +1,7 @@
 #pragma once
 
-#include "tkern/cpu/simd/dispatch.h"
+#include "tkern/cpu/rows.h"
 #include "tkern/spec/rope.h"
+
+#define TKERN_KERNEL_FILE "tkern/cpu/rope-inl.h"
+#include "tkern/cpu/simd/each_target-inl.h"

@@ -1,4 +1,7 @@
 #pragma once
 
-#include "tkern/cpu/simd/dispatch.h"
+#include "tkern/cpu/rows.h"
 #include "tkern/spec/softmax.h"
+
+#define TKERN_KERNEL_FILE "tkern/cpu/softmax-inl.h"
+#include "tkern/cpu/simd/each_target-inl.h"

@@ -1,0 +1,137 @@
+// The microkernel of linear: a few rows of x by a few rows of weights, with lanes along the inputs.
+//
+// Every output is summed in one order: each lane takes its inputs in sequence, and then the lanes are added
+// in a fixed tree. Tile shapes and cuts along the inputs do not change that order, so they do not change the
+// bits.
+
+/// The accumulators, one vector of each weight row and one of x fill the registers: 4 by 3, or 6 by 4.
+inline constexpr int kTileRows = kRegisters == 16 ? 4 : 6;
+/// With few rows, 4 outputs cover the latency of a multiply-add.
+TKERN_FN constexpr int tile_outputs(int rows) { return kRegisters == 16 && rows > 2 ? 3 : 4; }
+/// Outputs in a panel, whose weights serve all rows from the L2 cache. A multiple of every tile's outputs.
+inline constexpr int64_t kPanelStep = 12;
+inline constexpr int64_t kMaxPanel = 96;
+/// A tile stores four sums, even if it has three.
+inline constexpr int64_t kSumsStride = kMaxPanel + 16;
+
+/// Runs through the weights ahead of the arithmetic, `step` bytes for each vector of inputs.
+struct Lookahead {
+  uintptr_t address, step;
+};
+
+/// One stretch of the inputs, for one tile of rows and one panel of outputs.
+struct PanelPass {
+  const float* x[kTileRows];
+  const Byte* weights;
+  int64_t weight_stride, outputs;
+  int64_t depth;  ///< A multiple of kLanes.
+  bool is_first, is_last;
+  float* carried;  ///< The lanes' sums between stretches.
+  float* sums;     ///< [row, kSumsStride], written by the last stretch.
+};
+
+template <Format W>
+HWY_INLINE Vec load_weights(const Byte* row, int64_t i) {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (W == Format::bf16) {  // one shuffle, where widening and shifting take two
+    alignas(32) static constexpr uint8_t kSpread[32] = {128, 128, 0,   1,   128, 128, 2,   3,   128, 128, 4,
+                                                        5,   128, 128, 6,   7,   128, 128, 8,   9,   128, 128,
+                                                        10,  11,  128, 128, 12,  13,  128, 128, 14,  15};
+    const hn::Repartition<uint8_t, Floats> bytes;
+    return hn::BitCast(Floats(),
+                       hn::TableLookupBytesOr0(hn::LoadDup128(bytes, row + 2 * i), hn::Load(bytes, kSpread)));
+  }
+#endif
+  return load<W>(row, i);
+}
+
+/// Adds up the 128-bit blocks of a vector.
+template <class D>
+HWY_INLINE void store_sum_of_blocks(D, hn::Vec<D> value, float* to) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    hn::StoreU(value, D(), to);
+  } else {
+    const hn::Half<D> half;
+    store_sum_of_blocks(half, hn::Add(hn::LowerHalf(half, value), hn::UpperHalf(half, value)), to);
+  }
+}
+
+/// to[0, 4) = the sums of the lanes of a, b, c and d, each added in the same order.
+HWY_INLINE void store_four_sums(Vec a, Vec b, Vec c, Vec d, float* to) {
+  const Floats floats;
+  const Vec ac = hn::Add(hn::InterleaveLower(floats, a, c), hn::InterleaveUpper(floats, a, c));
+  const Vec bd = hn::Add(hn::InterleaveLower(floats, b, d), hn::InterleaveUpper(floats, b, d));
+  store_sum_of_blocks(floats,
+                      hn::Add(hn::InterleaveLower(floats, ac, bd), hn::InterleaveUpper(floats, ac, bd)), to);
+}
+
+/// Calls body(0), body(1) and so on, unrolled, so that arrays of vectors stay in registers.
+template <class Body, int... Indices>
+HWY_INLINE void unrolled(std::integer_sequence<int, Indices...>, const Body& body) {
+  (body(Indices), ...);
+}
+
+template <int Count, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  unrolled(std::make_integer_sequence<int, Count>(), body);
+}
+
+template <Format W, int Rows>
+HWY_NOINLINE void multiply_panel(const PanelPass& pass, Lookahead& lookahead) {
+  constexpr int kOutputs = tile_outputs(Rows);
+  constexpr auto kLines = static_cast<int>(ceil_div(kOutputs * kLanes * stride_unit(W), kCacheLine));
+  const float* x[size_t{Rows}];
+  unrolled<Rows>([&](int row) TKERN_VECTOR_LAMBDA { x[row] = pass.x[row]; });
+  const int64_t depth = pass.depth;
+  const uintptr_t step = lookahead.step * kOutputs;
+  uintptr_t ahead = lookahead.address;
+
+  for (int64_t output = 0; output < pass.outputs; output += kOutputs) {
+    const Byte* weights[size_t{kOutputs}];  // past the panel's end, the last row again
+    unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA {
+      weights[j] = pass.weights + min_of(output + j, pass.outputs - 1) * pass.weight_stride;
+    });
+    float* carried = pass.carried + output * Rows * kLanes;
+    Vec sums[size_t{Rows * kOutputs}];
+    if (pass.is_first) {
+      unrolled<Rows * kOutputs>([&](int n) TKERN_VECTOR_LAMBDA { sums[n] = zeros(); });
+    } else {
+      unrolled<Rows * kOutputs>([&](int n) TKERN_VECTOR_LAMBDA { sums[n] = load(carried + n * kLanes); });
+    }
+
+    int64_t i = 0;
+    do {
+      unrolled<kLines>([&](int line) TKERN_VECTOR_LAMBDA {
+        prefetch(reinterpret_cast<const void*>(ahead + static_cast<uintptr_t>(line * kCacheLine)));
+      });
+      ahead += step;
+      Vec w[size_t{kOutputs}];
+      unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA { w[j] = load_weights<W>(weights[j], i); });
+      unrolled<Rows>([&](int row) TKERN_VECTOR_LAMBDA {
+        const Vec value = load(x[row] + i);
+        unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA {
+          sums[row * kOutputs + j] = hn::MulAdd(value, w[j], sums[row * kOutputs + j]);
+        });
+      });
+    } while ((i += kLanes) < depth);
+
+    if (pass.is_last) {
+      unrolled<Rows>([&](int row) TKERN_VECTOR_LAMBDA {
+        const int n = row * kOutputs;
+        store_four_sums(sums[n], sums[n + 1], sums[n + 2], sums[n + kOutputs - 1],
+                        pass.sums + row * kSumsStride + output);
+      });
+    } else {
+      unrolled<Rows * kOutputs>([&](int n) TKERN_VECTOR_LAMBDA { store(sums[n], carried + n * kLanes); });
+    }
+  }
+  lookahead.address = ahead;
+}
+
+template <Format W, int Rows = kTileRows>
+HWY_INLINE void multiply_panel_rows(int64_t rows, const PanelPass& pass, Lookahead& lookahead) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) return multiply_panel_rows<W, Rows - 1>(rows, pass, lookahead);
+  }
+  multiply_panel<W, Rows>(pass, lookahead);
+}
