@@ -59,7 +59,7 @@ if(TKERN_BUILD_TESTS)
 endif()
 
 macro(tkern_add_folder folder)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
 endmacro()

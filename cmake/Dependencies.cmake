@@ -33,6 +33,7 @@ tkern_declare(CLI11 VERSIONS 2.3 CONDA "cli11>=2.3,<3"
   URL https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
   SHA256 f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a
   OPTIONS -DCLI11_BUILD_TESTS=OFF -DCLI11_BUILD_EXAMPLES=OFF -DCLI11_BUILD_DOCS=OFF)
+tkern_declare(ggml CONDA "llama.cpp=9222=cpu*")
 
 function(tkern_run_step what)
   execute_process(COMMAND ${ARGN} RESULT_VARIABLE result OUTPUT_VARIABLE log ERROR_VARIABLE log)
@@ -71,9 +72,11 @@ function(tkern_install_dependency name prefix)
     message(STATUS "Installing ${tkern_${name}_CONDA} from conda-forge into ${prefix}")
     tkern_run_step("install ${name}" ${conda} create --yes --no-deps --prefix ${prefix}
       --override-channels --channel conda-forge ${tkern_${name}_CONDA})
-  else()
+  elseif(tkern_${name}_URL)
     message(STATUS "Installing ${tkern_${name}_URL} into ${prefix}")
     tkern_install_release(${name} ${prefix})
+  else()
+    message(FATAL_ERROR "${name} was not found. Add its prefix to CMAKE_PREFIX_PATH, or put micromamba or conda on the path.")
   endif()
 endfunction()
 
