@@ -1,0 +1,69 @@
+// Prefill attention for sm_90a: one warpgroup loads, and gives its registers to the others, which compute.
+#pragma once
+
+#include <cstdint>
+
+#include "tkern/cuda/prefill/hopper/consumer.cuh"
+#include "tkern/cuda/prefill/hopper/producer.cuh"
+
+namespace tkern::detail::gpu::prefill {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+inline constexpr bool kCompilingHopper = true;
+#else
+inline constexpr bool kCompilingHopper = false;
+#endif
+
+template <class Tiles>
+inline constexpr int kHopperThreads = (1 + Tiles::kConsumers) * kWarpgroupSize;
+
+/// For any other target it is empty, and its bound of one thread tells the host so.
+template <Format F, class Tiles>
+static __global__ void __launch_bounds__(kCompilingHopper ? kHopperThreads<Tiles> : 1, 1)
+    hopper_kernel([[maybe_unused]] const __grid_constant__ Problem problem,
+                  [[maybe_unused]] const __grid_constant__ PoolMaps maps) {
+  if constexpr (kCompilingHopper) {
+    auto& shared = block_memory<HopperShared<Tiles>>();
+    if (threadIdx.x == 0) shared.init();
+    if (warp_index() == 1 && lane_index() < 2 && maps.of_team[lane_index()].box_keys != 0) {
+      prefetch_map(maps.of_team[lane_index()].map);
+    }
+    __syncthreads();
+    await_earlier_kernels();
+    const int warp = uniform(warp_index());
+    if (warp < kWarpgroupWarps) {
+      shrink_registers<Tiles::kProducerRegisters>();
+      Producer<F, Tiles>(problem, maps, shared, warp).run();
+    } else {
+      grow_registers<Tiles::kConsumerRegisters>();
+      Consumer<F, Tiles>(problem, shared, warp / kWarpgroupWarps - 1).run();
+    }
+  }
+}
+
+/// Whether the program holds the kernel for the current device, and the kernel has the call's options.
+template <Format F, int Dim>
+TKERN_FN Status hopper_serves(const AttentionCall& call, bool& serves) {
+  using Tiles = HopperTiles<Dim>;
+  serves = false;
+  if (call.mask.present() || call.alibi_slopes.present()) return {};
+  cudaFuncAttributes attributes;
+  TKERN_TRY(status_of(cudaFuncGetAttributes(&attributes, hopper_kernel<F, Tiles>), "load a kernel"));
+  serves = attributes.maxThreadsPerBlock >= kHopperThreads<Tiles>;
+  return {};
+}
+
+template <Format F, int Dim>
+TKERN_FN Status launch_hopper(const AttentionCall& call, Byte* scratch, cudaStream_t stream) {
+  using Tiles = HopperTiles<Dim>;
+  static_assert(sizeof(HopperShared<Tiles>) <= 227 << 10);
+  PoolMaps maps;
+  TKERN_TRY(make_pool_map(call, call.k, Tiles::kKeys, maps.of_team[kKeyTeam]));
+  TKERN_TRY(make_pool_map(call, call.v, Tiles::kKeys, maps.of_team[kValueTeam]));
+  LaunchShape shape{0, kHopperThreads<Tiles>, sizeof(HopperShared<Tiles>)};
+  Problem problem = make_problem(call, Dim);
+  TKERN_TRY(plan_grid<Tiles>(1, scratch, stream, problem, shape.blocks));
+  return launch<hopper_kernel<F, Tiles>>(shape, stream, problem, maps);
+}
+
+}  // namespace tkern::detail::gpu::prefill

@@ -1,0 +1,106 @@
+// A prefill call as its kernels see it, and the tasks that it is cut into.
+#pragma once
+
+#include <cstdint>
+
+#include "tkern/cuda/device/sequence_kinds.h"
+#include "tkern/cuda/prefill/tiles.cuh"
+#include "tkern/spec/attention.h"
+
+namespace tkern::detail::gpu::prefill {
+
+/// The kernels count keys, rows and tasks in 32 bits.
+inline constexpr int64_t kMaxCount = int64_t{1} << 30;
+
+/// How a dot product becomes a score. With only a plain positive scale it is left as it is, and the scale
+/// goes into the exponential for free.
+struct ScoreRule {
+  bool rewrites;
+  float scale, softcap, inverse_softcap;
+  float unit;       ///< What a value of 1 in a tile of scores stands for.
+  float log2_unit;  ///< The same in base 2.
+};
+
+struct Problem {
+  AttentionCall call;
+  ScoreRule rule;
+  int group;
+  int decode_queries;  ///< Sequences with no more queries than this are not ours.
+  int section_keys;    ///< kSectionBytes in keys of one head.
+  bool stores_chunks;  ///< Whether rows of out take aligned 16-byte stores in q's format.
+  bool copies_slabs;   ///< Whether each slab of K and of V is evenly spaced rows that fill the tile as they
+                       ///< are.
+  uint32_t* counter;   ///< Hands out tasks; null where they are dealt in a fixed order.
+};
+
+/// Keys [begin, end).
+struct alignas(8) KeySpan {
+  int begin, end;
+};
+
+/// A tile of one sequence's rows for one KV head. Rows are (query, head in group), so a group shares each
+/// tile of K and V.
+struct Task {
+  Sequence sequence;
+  int kv_head;
+  int first_row;
+  int rows;       ///< 0 when no task is left.
+  KeySpan tiles;  ///< Starts at a multiple of the tile size, and is never empty.
+  KeySpan live;   ///< Keys outside it are seen by no query of the sequence, and are never read.
+};
+
+struct QueryRow {
+  int query, head;
+  int64_t token;
+};
+
+/// Rows past the task's last stand for the last.
+TKERN_DEVICE_FN QueryRow query_row(const Problem& problem, const Task& task, int row) {
+  const auto index = static_cast<uint32_t>(task.first_row + min(row, task.rows - 1));
+  const auto query = static_cast<int>(index / static_cast<uint32_t>(problem.group));
+  return {query, (task.kv_head - query) * problem.group + static_cast<int>(index),
+          task.sequence.first_token + query};
+}
+
+TKERN_DEVICE_FN KeySpan keys_seen_by(const AttentionCall& call, const Sequence& sequence, int query) {
+  const KeyRange range = visible_keys(call.visibility, query_position(call, sequence, query), sequence.keys);
+  return {static_cast<int>(range.begin), static_cast<int>(range.end)};
+}
+
+TKERN_FN bool has_aligned_rows(const Tensor& tensor) {
+  const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data));
+  return ((address | tensor.strides[0] | tensor.strides[1] | tensor.strides[2]) & 15) == 0;
+}
+
+TKERN_FN ScoreRule make_score_rule(const AttentionCall& call) {
+  const bool rewrites = call.softcap != 0.0F || call.mask.present() || call.alibi_slopes.present() ||
+                        call.scale < 0x1p-60F || call.scale > 0x1p60F;
+  const float unit = rewrites ? 1.0F : call.scale;
+  return {rewrites, call.scale,   call.softcap, call.softcap != 0.0F ? 1.0F / call.softcap : 0.0F,
+          unit,     unit * kLog2E};
+}
+
+/// Whether a pool's rows can be copied without conversion.
+TKERN_FN bool is_plain_pool(const KvStore& store, Format format) {
+  return store.list == nullptr && store.pool.format == format && has_aligned_rows(store.pool);
+}
+
+/// For tiles of `dim` channels.
+TKERN_FN Problem make_problem(const AttentionCall& call, int dim) {
+  const auto fills_tile = [&](const KvStore& store) {
+    return is_plain_pool(store, call.q.format) && store.dim() == dim;
+  };
+  const bool slabs_in_pages = call.addressing != Addressing::paged || call.k.page_size() % kSlabRows == 0;
+  const int64_t key_bytes = 2 * (call.head_dim() + call.value_dim());
+  return {call,
+          make_score_rule(call),
+          static_cast<int>(call.group()),
+          static_cast<int>(max_decode_queries(call)),
+          static_cast<int>(kSectionBytes / key_bytes),
+          call.out.format == call.q.format && has_aligned_rows(call.out) &&
+              call.value_dim() % kChunkChannels == 0,
+          slabs_in_pages && fills_tile(call.k) && fills_tile(call.v),
+          nullptr};
+}
+
+}  // namespace tkern::detail::gpu::prefill
