@@ -29,7 +29,9 @@ HWY_INLINE Vec decode_fp8(const Byte* from) {
 /// The 2-bit codes of the channels from `c` on.
 HWY_INLINE hn::Vec<Ints> low_two_bits(const Byte* codes, int c) {
   if constexpr (kLanes <= 8) {
-    return hn::And(hn::ShiftRightSame(load_bytes(codes + c % 8), c / 8 * 2), hn::Set(Ints(), 3));
+    const auto shifted =
+        c < 8 ? load_bytes(codes + c) : hn::ShiftRightSame(load_bytes(codes + c % 8), c / 8 * 2);
+    return c >= 24 ? shifted : hn::And(shifted, hn::Set(Ints(), 3));
   } else {
     const auto packed = read_as<uint64_t>(codes) >> (c / 8 * 2);
     const uint64_t both[2] = {packed, packed >> 2};
@@ -37,39 +39,37 @@ HWY_INLINE hn::Vec<Ints> low_two_bits(const Byte* codes, int c) {
   }
 }
 
-/// The vector of channels from `channel` on, a multiple of kLanes counted from `start`, where a unit starts.
-/// In unrolled code the calls for one group share its scale. `fp8_factor` is 256 times the fp8 scale.
+/// The codes of a group's channels from `c` on.
 template <Format F>
-HWY_INLINE Vec decode(const Byte* start, int channel, Vec fp8_factor) {
+HWY_INLINE hn::Vec<Ints> load_codes(const Byte* group, int c) {
+  const Byte* codes = group + group_header_bytes(F);
+  if constexpr (F == Format::q8_0) {
+    return hn::PromoteTo(Ints(), hn::LoadU(hn::Rebind<int8_t, Floats>(), as<int8_t>(codes + c)));
+  } else if constexpr (F == Format::q4_0 || F == Format::q4_1) {
+    const auto both = load_bytes(codes + c % 16);
+    return c < 16 ? hn::And(both, hn::Set(Ints(), 15)) : hn::ShiftRight<4>(both);
+  } else if constexpr (F == Format::affine2) {
+    return low_two_bits(codes, c);
+  } else {  // moves each channel's third bit to bit 2
+    const auto word = hn::BitCast(Words(), splat(read_as<float>(codes + 8)));
+    const auto third = c == 0 ? hn::Shr(hn::ShiftLeft<2>(word), hn::Iota(Words(), 0))
+                              : hn::Shr(word, hn::Iota(Words(), c - 2));
+    return hn::OrAnd(low_two_bits(codes, c), hn::BitCast(Ints(), third), hn::Set(Ints(), 4));
+  }
+}
+
+/// The vector of channels from `c` on, a multiple of kLanes, counted from the start of a unit. In
+/// unrolled code the calls for one group share its scale. `fp8_factor` is 256 times the fp8 scale.
+template <Format F>
+HWY_INLINE Vec decode(const Byte* unit, int c, Vec fp8_factor) {
   if constexpr (contains(kFloatFormats, F)) {
-    return load<F>(start, channel);
+    return load<F>(unit, c);
   } else if constexpr (F == Format::fp8_e4m3) {
-    return hn::Mul(decode_fp8(start + channel), fp8_factor);
+    return hn::Mul(decode_fp8(unit + c), fp8_factor);
   } else {
-    const Byte* group = start + channel / kGroupSize * group_bytes(F);
-    const Byte* codes = group + group_header_bytes(F);
-    const int c = channel % int{kGroupSize};
-    hn::Vec<Ints> n;
-    if constexpr (F == Format::q8_0) {
-      n = hn::PromoteTo(Ints(), hn::LoadU(hn::Rebind<int8_t, Floats>(), as<int8_t>(codes + c)));
-    } else if constexpr (F == Format::q4_0 || F == Format::q4_1) {
-      n = load_bytes(codes + c % 16);
-      n = c < 16 ? hn::And(n, hn::Set(Ints(), 15)) : hn::ShiftRight<4>(n);
-      if constexpr (F == Format::q4_0) n = hn::Sub(n, hn::Set(Ints(), 8));
-    } else {
-      n = low_two_bits(codes, c);
-      if constexpr (F == Format::affine3) {
-        const auto bit = hn::Shl(hn::Set(Ints(), 1), hn::Iota(Ints(), c));
-        const auto third = hn::TestBit(hn::Set(Ints(), read_as<int32_t>(codes + 8)), bit);
-        n = hn::Or(n, hn::IfThenElseZero(third, hn::Set(Ints(), 4)));
-      }
-    }
-    const Vec code = hn::ConvertTo(Floats(), n);
-    if constexpr (is_affine(F)) {
-      return hn::MulAdd(code, splat_f16(group), splat_f16(group + 2));
-    } else {
-      return hn::Mul(code, splat_f16(group));
-    }
+    const Vec code = hn::ConvertTo(Floats(), load_codes<F>(unit, c));
+    if constexpr (is_affine(F)) return hn::MulAdd(code, splat_f16(unit), splat_f16(unit + 2));
+    return hn::Mul(F == Format::q4_0 ? hn::Sub(code, splat(8.0F)) : code, splat_f16(unit));
   }
 }
 

@@ -44,7 +44,7 @@ inline PageTile page_tile(const PageViews& pages, int64_t page, int64_t kv_head,
   const ConstAnyView& view = pages.views[page];
   tile.count = static_cast<int>(min_of(view.extents[1] - token, kTileKeys));
   tile.format = view.format;
-  for (int j = 0; j < round_up(tile.count, 4); ++j) {
+  for (int j = 0; j < kTileKeys; ++j) {
     const int64_t offset = kv_head * view.strides[0] + (token + min_of(j, tile.count - 1)) * view.strides[1];
     tile.rows[j] = static_cast<const Byte*>(view.data) + offset * stride_unit(view.format);
   }
@@ -61,7 +61,10 @@ void for_each_page_tile(const PageStepCall& call, const PageViews& pages, int64_
     const PageTile tile = page_tile(pages, page, kv_head, token);
     const bool last = token + kTileKeys >= view.extents[1];
     const PageTile next = page_tile(pages, last ? page + 1 : page, kv_head, last ? 0 : token + kTileKeys);
-    Prefetcher prefetcher{next.rows, next.count, static_cast<int>(row_bytes(next.format, dim))};
+    const PageTile& ahead = next.count > 0 ? next : tile;
+    const int64_t bytes = row_bytes(ahead.format, dim);
+    const int half = ceil_div(ahead.count, 2);  // the halves stand in for K and V
+    Prefetcher prefetcher = make_prefetcher(ahead.rows, bytes, ahead.rows + half, bytes, half, 1);
     use(TileRows{tile.rows, tile.count, dim, tile.format, fp8_scale}, token, prefetcher);
   }
   if (call.trace == nullptr) return;
@@ -100,7 +103,7 @@ void score_page_range(const PageStepCall& call, const StepRows& rows, int64_t be
     }
     for_each_page_tile(call, call.key_pages, page, rows.kv_head, fp8_scale_at(call.k_scales, rows.kv_head),
                        [&](const TileRows& tile, int64_t token, Prefetcher& prefetcher) {
-                         score_tile<Keys>(tile, rows.count, queries, scores, prefetcher, 1);
+                         score_tile<Keys>(tile, rows.count, queries, scores, prefetcher);
                          for (int r = 0; r < rows.count; ++r) {
                            memcpy(step_row(call.logits, rows, r) + first + token,
                                   scores + int64_t{r} * kTileKeys,
@@ -164,12 +167,13 @@ void mix_all_pages(const PageStepCall& call, const StepRows& rows) {
        first += call.value_pages.views[page++].extents[1]) {
     for_each_page_tile(call, call.value_pages, page, rows.kv_head, fp8_scale_at(call.v_scales, rows.kv_head),
                        [&](const TileRows& tile, int64_t token, Prefetcher& prefetcher) {
+                         if (tile.count < kTileKeys) fill(weights, int64_t{rows.count} * kTileKeys, 0.0F);
                          for (int r = 0; r < rows.count; ++r) {
                            memcpy(weights + int64_t{r} * kTileKeys,
                                   step_row(call.weights, rows, r) + first + token,
                                   static_cast<size_t>(tile.count) * sizeof(float));
                          }
-                         mix_tile<Values>(tile, rows.count, {weights, ones, pending}, prefetcher, 1);
+                         mix_tile<Values>(tile, rows.count, {weights, ones, pending}, prefetcher);
                          if (++tiles == 8) tiles = 0, carry(pending, rows.count * stride, totals);
                        });
   }

@@ -49,6 +49,9 @@ struct AttentionOptions {
   /// running prefill on the decode kernel.
   bool chunk_invariant = false;
   Trace* trace = nullptr;
+  /// Allows decode on q8_0 or q4_0 keys to round each query row to 16-bit integers, which is faster. Each
+  /// element of q is then off by at most 2^-16 of the row's largest.
+  bool integer_query = false;
 };
 
 /// Upper bounds on the calls that one scratch allocation must serve.
@@ -94,6 +97,7 @@ struct AttentionCall {
   int64_t mass_page_size = 0;
   bool chunk_invariant = false;
   Trace* trace = nullptr;
+  bool integer_query = false;
 
   [[nodiscard]] TKERN_MEMBER int64_t heads() const { return q.extents[1]; }
   [[nodiscard]] TKERN_MEMBER int64_t kv_heads() const { return k.kv_heads(); }

@@ -50,6 +50,7 @@ TKERN_FN Status take_scalar_options(const AttentionOptions& options, AttentionCa
                 "options.kv_lens: is only for dense attention");
   call.chunk_invariant = options.chunk_invariant;
   call.trace = options.trace;
+  call.integer_query = options.integer_query;
   return {};
 }
 

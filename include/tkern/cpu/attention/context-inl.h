@@ -5,8 +5,9 @@
 struct Codecs {
   using Decode = void (*)(Format, const Byte* const*, int, int64_t, float, float*, int64_t);
 
-  void (*score)(const TileRows&, int, const float*, float*, Prefetcher&, int);
-  void (*mix)(const TileRows&, int, const MixTarget&, Prefetcher&, int);
+  void (*score)(const TileRows&, int, const float*, float*, Prefetcher&);
+  void (*score_integers)(const TileRows&, int, const IntegerQueries&, float*, Prefetcher&);
+  void (*mix)(const TileRows&, int, const MixTarget&, Prefetcher&);
   Decode decode_keys, decode_values;
 };
 
@@ -14,8 +15,13 @@ struct KernelContext {
   const Task& task;
   const Workspace& memory;
   const Codecs& codecs;
-  float k_scale, v_scale;
 };
+
+/// Fetches the tile that comes next while `groups` groups of rows each score and mix this one.
+inline Prefetcher prefetcher_for(const AttentionCall& call, const KeyTile& next, int groups) {
+  return make_prefetcher(next.k, row_bytes(next.k_format, call.head_dim()), next.v,
+                         row_bytes(next.v_format, call.value_dim()), next.count, 2 * groups);
+}
 
 struct FloatRows {
   const float* data;

@@ -1,6 +1,7 @@
 // The attention algorithm, over either kernel: tiles into splits, splits into rows, and a plan's two phases.
 
 // clang-format off
+#include "tkern/cpu/attention/narrow_integer-inl.h"
 #include "tkern/cpu/attention/context-inl.h"
 #include "tkern/cpu/attention/bias-inl.h"
 #include "tkern/cpu/attention/mass-inl.h"
@@ -13,13 +14,18 @@
 template <class Kernel>
 class Pass {
  public:
-  /// `careful` is for a single row, and keeps it from touching the V of keys that it does not see.
-  Pass(const KernelContext& context, const QueryRow* rows, int64_t count, bool careful)
-      : kernel_(context), context_(context), rows_(rows), careful_(careful) {
-    for (int first = 0; first < count; first += groups_[group_count_++].count) {
-      groups_[group_count_] = group_of(rows, first, Kernel::group_rows(count - first));
-      seen_ = hull(seen_, groups_[group_count_].any);
+  /// Takes `count` rows of each of `heads` heads. `careful` is for a single row, and keeps it from touching
+  /// the V of keys that it does not see.
+  Pass(const KernelContext& context, const QueryRow* rows, int64_t heads, int64_t count, bool careful)
+      : kernel_(context), context_(context), rows_(rows), heads_(static_cast<int>(heads)), careful_(careful) {
+    int first = 0;
+    for (int64_t end = count; end <= heads * count; end += count) {
+      for (; first < end; first += groups_[group_count_++].count) {
+        groups_[group_count_] = group_of(rows, first, Kernel::group_rows(end - first));
+        seen_ = hull(seen_, groups_[group_count_].any);
+      }
     }
+    head_groups_ = group_count_ / heads_;
     fill(bias_, int64_t{Kernel::kGroupRows} * kTileKeys, 0.0F);
   }
 
@@ -28,10 +34,11 @@ class Pass {
   /// Readies the queries and the first tile of `splits`.
   void start(KeyRange splits) {
     const int64_t unit = context_.task.plan.split_unit;
-    cursor_ = {max_of(split_start(splits.begin, unit), seen_.begin / kTileKeys * kTileKeys),
-               min_of(split_start(splits.end, unit), seen_.end)};
-    if (cursor_.key >= cursor_.end) cursor_.key = cursor_.end = 0;
-    next_tile(context_.task, cursor_, *next_);
+    const int64_t begin = max_of(split_start(splits.begin, unit), seen_.begin / kTileKeys * kTileKeys);
+    const int64_t end = min_of(split_start(splits.end, unit), seen_.end);
+    const int64_t first_head = rows_[0].index / context_.task.plan.rows;
+    for (int h = 0; h < heads_; ++h) cursors_[h] = {first_head + h, min_of(begin, end), end};
+    next_tile(context_.task, cursors_[0], *next_);
     load_queries();
   }
 
@@ -46,8 +53,10 @@ class Pass {
     while (next_->count > 0 && next_->first < end) {
       KeyTile& tile = *next_;
       next_ = &tiles_[next_ == &tiles_[0] ? 1 : 0];
-      next_tile(task, cursor_, *next_);
-      if (absorb(tile) && counts != nullptr) count_tile(task, tile, *counts);
+      const int head = next_head_;
+      next_head_ = head + 1 == heads_ ? 0 : head + 1;
+      next_tile(task, cursors_[next_head_], *next_);
+      if (absorb(tile, groups_ + head * head_groups_) && counts != nullptr) count_tile(task, tile, *counts);
     }
   }
 
@@ -77,21 +86,25 @@ class Pass {
   }
 
   /// Returns whether any row saw the tile.
-  bool absorb(KeyTile& tile) {
+  bool absorb(KeyTile& tile, const RowGroup* groups) {
     const AttentionCall& call = context_.task.call;
+    Prefetcher prefetcher;
     bool opened = false;
-    for (int g = 0; g < group_count_; ++g) {
-      const RowGroup& group = groups_[g];
+    for (int g = 0; g < head_groups_; ++g) {
+      const RowGroup& group = groups[g];
       const Coverage coverage = cover(call, rows_, group, tile, bias_);
       if (coverage.keys == 0) continue;
       if (careful_ && coverage.biased) hide_values(bias_, tile);
-      if (!opened) kernel_.open(tile, *next_, group_count_ - g);
-      opened = true;
+      if (!opened) {
+        kernel_.open(tile);
+        prefetcher = prefetcher_for(call, next_->count > 0 ? *next_ : tile, head_groups_ - g);
+        opened = true;
+      }
 
-      kernel_.score(group, tile, coverage.keys);
+      kernel_.score(group, tile, coverage.keys, prefetcher);
       kernel_.adjust(group, coverage, bias_);
       kernel_.weigh(group, coverage.keys);
-      kernel_.mix(group, tile, coverage.keys);
+      kernel_.mix(group, tile, coverage.keys, prefetcher);
       if (call.page_mass.present()) {
         add_mass(call.mass_page_size, own_pages_.begin, rows_ + group.first, group.count, tile.first,
                  coverage.keys, kernel_.weights(), kernel_.rescales(),
@@ -105,12 +118,14 @@ class Pass {
   Kernel kernel_;
   const KernelContext& context_;
   const QueryRow* rows_;
-  RowGroup groups_[kMaxTaskRows / 8];
-  int group_count_ = 0;
+  RowGroup groups_[kMaxTaskRows / 8];  ///< Head by head.
+  int heads_;
+  int group_count_ = 0, head_groups_ = 0;
   bool careful_;
   KeyRange seen_{INT64_MAX, 0};
   KeyRange own_pages_{0, 0};
-  KeyCursor cursor_{0, 0};
+  KeyCursor cursors_[kMaxTaskHeads];
+  int next_head_ = 0;
   KeyTile tiles_[2] = {};
   KeyTile* next_ = &tiles_[0];
 };
@@ -121,9 +136,9 @@ inline bool has_nan(const float* values, int64_t dim) {
   return !hn::AllFalse(Floats(), found);
 }
 
-HWY_INLINE float* partial_at(const Plan& plan, const SequencePlan& sequence, int64_t kv_head, int64_t row,
+HWY_INLINE float* partial_at(const Plan& plan, const SequencePlan& sequence, const QueryRow& row,
                              int64_t split) {
-  const int64_t index = (kv_head * sequence.rows + row) * sequence.splits + split - sequence.first_split;
+  const int64_t index = row.index * sequence.splits + split - sequence.first_split;
   return plan.memory.partials + (sequence.first_partial + index) * partial_floats(plan.call.value_dim());
 }
 
@@ -133,8 +148,11 @@ HWY_NOINLINE void run_task(const Plan& plan, const KernelContext& context) {
   const AttentionCall& call = task.call;
   const Workspace& memory = context.memory;
   const int64_t dim = call.value_dim();
-  describe_rows(call, task.plan, task.kv_head, task.first_row, task.rows, memory.rows);
-  Pass<Kernel> pass(context, memory.rows, task.rows, false);
+  for (int64_t h = 0; h < task.heads; ++h) {
+    describe_rows(call, task.plan, task.first_head + h, task.first_row, task.rows,
+                  memory.rows + h * task.rows);
+  }
+  Pass<Kernel> pass(context, memory.rows, task.heads, task.rows, false);
 
   const bool stores_partials = task.plan.task_splits > 0;
   KeyRange splits{task.first_split, task.end_split};
@@ -147,7 +165,7 @@ HWY_NOINLINE void run_task(const Plan& plan, const KernelContext& context) {
   for (int64_t split = splits.begin; split < splits.end; ++split) {
     const auto keep = [&](int r, const RowSummary& summary, const float* values) {
       if (stores_partials) {
-        float* partial = partial_at(plan, task.plan, task.kv_head, task.first_row + r, split);
+        float* partial = partial_at(plan, task.plan, memory.rows[r], split);
         memcpy(partial, values, static_cast<size_t>(round_up(dim, kLanes)) * sizeof(float));
         return write_as(partial + padded_dim(dim), summary);
       }
@@ -166,7 +184,7 @@ HWY_NOINLINE void run_task(const Plan& plan, const KernelContext& context) {
       }
     });
     for (int i = 0; i < suspect_count; ++i) {
-      Pass<Kernel> careful(context, memory.rows + suspects[i], 1, true);
+      Pass<Kernel> careful(context, memory.rows + suspects[i], 1, 1, true);
       careful.start({split, split + 1});
       careful.run_split(split, nullptr);
       careful.for_each_result(
@@ -183,8 +201,7 @@ inline void run_tasks(const Plan& plan, const Codecs& codecs, int thread, int th
   TaskQueue& queue = *plan.memory.queue;
   for (int64_t i = 0; (i = __atomic_fetch_add(&queue.next, 1, __ATOMIC_RELAXED)) < plan.tasks;) {
     const Task task = task_at(plan, i);
-    const KernelContext context{task, memory, codecs, fp8_scale_at(plan.call.k.fp8_scales, task.kv_head),
-                                fp8_scale_at(plan.call.v.fp8_scales, task.kv_head)};
+    const KernelContext context{task, memory, codecs};
     task.plan.wide ? run_task<WideKernel>(plan, context) : run_task<NarrowKernel>(plan, context);
   }
   if (__atomic_add_fetch(&queue.threads_done, 1, __ATOMIC_ACQ_REL) == threads) queue = {};
@@ -203,7 +220,7 @@ inline void run_merges(const Plan& plan, int thread, int threads) {
     const KeyRange splits{sequence.first_split, sequence.first_split + sequence.splits};
     RowTotal total{};
     for (int64_t split = splits.begin; split < splits.end; ++split) {
-      const float* partial = partial_at(plan, sequence, kv_head, r, split);
+      const float* partial = partial_at(plan, sequence, row, split);
       absorb_split(call, sequence, row, splits, split,
                    read_as<RowSummary>(partial + padded_dim(call.value_dim())), partial, total, totals);
     }
@@ -216,6 +233,8 @@ void run_kernel(Target, Formats<Keys, Values>, const AttentionStep& step, const 
   const int threads = step.phase == Phase::tasks ? min_of(step.threads, plan.shape.threads) : step.threads;
   if (plan.tasks == 0 || step.thread < 0 || step.thread >= threads) return;
   if (step.phase == Phase::merges) return run_merges(plan, step.thread, threads);
-  run_tasks(plan, {score_tile<Keys>, mix_tile<Values>, decode_rows<Keys>, decode_rows<Values>}, step.thread,
-            threads);
+  run_tasks(
+      plan,
+      {score_tile<Keys>, score_integer_tile<Keys>, mix_tile<Values>, decode_rows<Keys>, decode_rows<Values>},
+      step.thread, threads);
 }

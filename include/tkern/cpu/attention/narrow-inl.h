@@ -18,6 +18,9 @@ class NarrowKernel {
   void load_queries(const QueryRow* rows, const RowGroup& group) const {
     for (int r = group.first; r < group.first + group.count; ++r) {
       load_query(call_, rows[r], memory_.queries + r * query_stride_);
+      if (!call_.integer_query) continue;
+      memory_.query_scales[r] = round_query(memory_.queries + r * query_stride_, query_stride_,
+                                            memory_.integer_queries + r * query_stride_);
     }
   }
 
@@ -27,16 +30,16 @@ class NarrowKernel {
     for (int r = group.first; r < group.first + group.count; ++r) memory_.maxima[r] = -kLargestFloat;
   }
 
-  /// While it scores it fetches this tile's V, and while it mixes the next tile's K.
-  void open(const KeyTile& tile, const KeyTile& next, int groups) {
-    groups_ = groups;
-    values_ahead_ = {tile.v, tile.count, static_cast<int>(row_bytes(tile.v_format, call_.value_dim()))};
-    keys_ahead_ = {next.k, next.count, static_cast<int>(row_bytes(next.k_format, call_.head_dim()))};
-  }
+  void open(const KeyTile& /*tile*/) const {}
 
-  void score(const RowGroup& group, const KeyTile& tile, int keys) {
-    context_.codecs.score({tile.k, keys, call_.head_dim(), tile.k_format, context_.k_scale}, group.count,
-                          memory_.queries + group.first * query_stride_, scores_, values_ahead_, groups_);
+  void score(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
+    const TileRows rows{tile.k, keys, call_.head_dim(), tile.k_format, tile.k_scale};
+    const int64_t first = group.first * query_stride_;
+    if (call_.integer_query && contains(kIntegerScoreFormats, tile.k_format)) {
+      const IntegerQueries queries{memory_.integer_queries + first, memory_.query_scales + group.first};
+      return context_.codecs.score_integers(rows, group.count, queries, scores_, prefetcher);
+    }
+    context_.codecs.score(rows, group.count, memory_.queries + first, scores_, prefetcher);
   }
 
   void adjust(const RowGroup& group, Coverage coverage, const float* bias) {
@@ -74,10 +77,9 @@ class NarrowKernel {
     }
   }
 
-  void mix(const RowGroup& group, const KeyTile& tile, int keys) {
-    context_.codecs.mix({tile.v, keys, call_.value_dim(), tile.v_format, context_.v_scale}, group.count,
-                        {scores_, rescales_, memory_.outputs + group.first * output_stride_}, keys_ahead_,
-                        groups_);
+  void mix(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
+    context_.codecs.mix({tile.v, keys, call_.value_dim(), tile.v_format, tile.v_scale}, group.count,
+                        {scores_, rescales_, memory_.outputs + group.first * output_stride_}, prefetcher);
   }
 
   /// The last tile's weights as [row][kTileKeys], and what its maxima did to earlier ones.
@@ -97,6 +99,4 @@ class NarrowKernel {
   const AttentionCall& call_;
   const Workspace& memory_;
   int64_t query_stride_, output_stride_;
-  Prefetcher values_ahead_, keys_ahead_;
-  int groups_ = 1;
 };

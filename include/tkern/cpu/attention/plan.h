@@ -145,7 +145,17 @@ TKERN_FN void choose_kernel(const AttentionCall& call, int64_t panel_rows, Seque
   plan.cost = pairs * static_cast<double>(heads) * static_cast<double>(call.head_dim() + call.value_dim());
 }
 
-/// Cuts a sequence into about `wanted` tasks for each KV head, or more. Returns the partial rows it stores.
+TKERN_FN bool heads_lie_close(const AttentionCall& call, const SequencePlan& plan) {
+  if (plan.block_count > 0) {
+    const KvBlock<void>& block = plan.blocks[0].block;
+    return block.capacity * row_bytes(block.k_format, call.head_dim()) <= kCloseHeadBytes;
+  }
+  const int64_t stride =
+      call.k.list != nullptr ? call.k.page_size() * 2 * call.head_dim() : call.k.pool.strides[1];
+  return stride > 0 && stride <= kCloseHeadBytes;
+}
+
+/// Cuts a sequence into about `wanted` tasks, or more. Returns the partial rows it stores.
 TKERN_FN int64_t choose_tasks(const AttentionCall& call, int64_t panel_rows, int64_t wanted,
                               int64_t free_partials, SequencePlan& plan) {
   const int64_t step = plan.wide ? panel_rows : kNarrowRows;
@@ -153,16 +163,23 @@ TKERN_FN int64_t choose_tasks(const AttentionCall& call, int64_t panel_rows, int
   const int64_t most =
       plan.wide ? clamp_to(kWideTaskBytes / bytes / step * step, 64, kMaxTaskRows) : kNarrowTaskRows;
   int64_t blocks = ceil_div(plan.rows, most);
+  const bool fits = plan.splits > 1 && call.kv_heads() * plan.rows <= free_partials / plan.splits;
+  const int64_t most_heads =
+      plan.wide || !heads_lie_close(call, plan) ? 1 : clamp_to(most / plan.rows, 1, kMaxTaskHeads);
+  const int64_t head_blocks = clamp_to(ceil_div(wanted, fits ? plan.splits : 1),
+                                       ceil_div(call.kv_heads(), most_heads), call.kv_heads());
+  plan.task_heads = ceil_div(call.kv_heads(), head_blocks);
+  plan.head_blocks = ceil_div(call.kv_heads(), plan.task_heads);
+  wanted = ceil_div(wanted, plan.head_blocks);
   int64_t partials = 0;
   if (blocks < wanted) {
-    const bool fits = plan.splits > 1 && call.kv_heads() * plan.rows <= free_partials / plan.splits;
     if (fits) {
       partials = call.kv_heads() * plan.rows * plan.splits;
       plan.task_splits = max_of(plan.splits * blocks / wanted, 1);
     }
     // Smaller blocks read the keys more often, so they are the last resort.
     const int64_t by_rows = min_of(wanted / (fits ? plan.splits : 1), ceil_div(plan.rows, 2 * step));
-    blocks = max_of(blocks, by_rows);
+    if (plan.task_heads == 1) blocks = max_of(blocks, by_rows);
   }
   plan.task_rows = round_up(ceil_div(plan.rows, blocks), step);
   plan.row_blocks = ceil_div(plan.rows, plan.task_rows);
@@ -201,13 +218,13 @@ TKERN_FN Status make_plan(const Scratch& scratch, int threads, int lanes, Plan& 
   int64_t partials = 0;
   for (int64_t s = 0; s < plan.sequences; ++s) {
     SequencePlan& sequence = plan.memory.sequences[s];
-    const double wanted = sequence.cost * tasks_per_cost / static_cast<double>(call.kv_heads());
+    const double wanted = sequence.cost * tasks_per_cost;
     sequence.first_task = plan.tasks;
     sequence.first_partial = partials;
     sequence.first_merge = plan.merges;
     partials += choose_tasks(call, panel_rows, static_cast<int64_t>(wanted + 0.9),
                              plan.shape.partial_rows - partials, sequence);
-    plan.tasks += call.kv_heads() * sequence.row_blocks * tasks_for_each_block(sequence);
+    plan.tasks += sequence.head_blocks * sequence.row_blocks * tasks_for_each_block(sequence);
     if (sequence.task_splits > 0) plan.merges += call.kv_heads() * sequence.rows;
   }
   plan.workers = static_cast<int>(min_of(workers, plan.tasks));

@@ -23,6 +23,11 @@ inline constexpr int64_t kMaxTaskRows = 256;
 inline constexpr int kNarrowRows = 4;
 inline constexpr int64_t kNarrowTaskRows = 64;
 
+/// Where the heads of a page or a token lie close together, a narrow task takes a tile of each in turn, so
+/// that memory is read in long runs.
+inline constexpr int kMaxTaskHeads = 8;
+inline constexpr int64_t kCloseHeadBytes = int64_t{16} * 1024;
+
 /// Keys are summed in f32 within a split and in double across splits. Short splits give threads something
 /// to share when there are few query rows; long ones cost less when there are many.
 inline constexpr int64_t kShortSplitKeys = int64_t{8} * kTileKeys;

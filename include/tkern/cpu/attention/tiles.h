@@ -12,8 +12,8 @@ namespace tkern::detail::cpu {
 struct Task {
   const AttentionCall& call;
   const SequencePlan& plan;
-  int64_t kv_head;
-  int64_t first_row, rows;
+  int64_t first_head, heads;  ///< KV heads.
+  int64_t first_row, rows;    ///< Of each head.
   int64_t first_split, end_split;
 };
 
@@ -25,9 +25,11 @@ TKERN_FN Task task_at(const Plan& plan, int64_t index) {
   const int64_t block = (index - sequence.first_task) / pieces;
   const int64_t piece = (index - sequence.first_task) % pieces;
   const int64_t first_row = (sequence.row_blocks - 1 - block % sequence.row_blocks) * sequence.task_rows;
+  const int64_t first_head = block / sequence.row_blocks * sequence.task_heads;
   return {plan.call,
           sequence,
-          block / sequence.row_blocks,
+          first_head,
+          min_of(sequence.task_heads, plan.call.kv_heads() - first_head),
           first_row,
           min_of(sequence.task_rows, sequence.rows - first_row),
           sequence.first_split + piece * sequence.splits / pieces,
@@ -49,6 +51,7 @@ TKERN_FN void describe_rows(const AttentionCall& call, const SequencePlan& plan,
       row.token = plan.sequence.first_token + query;
     }
     row.head = kv_head * group + member;
+    row.index = kv_head * plan.rows + first + r;
     if (call.mask.present()) row.mask = call.mask.row(row.batch, row.head, row.token);
     if (call.alibi_slopes.present()) row.slope = float_at(call.alibi_slopes, row.head);
     if (call.page_mass.present()) {
@@ -65,14 +68,17 @@ struct KeyTile {
   int64_t first;     ///< The number of its first key.
   int64_t position;  ///< That key's position.
   int count;         ///< 0 after the last tile.
+  int64_t kv_head;
   Format k_format, v_format;
+  float k_scale, v_scale;    ///< For fp8.
   const Byte* k[kTileKeys];  ///< The last row repeats to the end.
   const Byte* v[kTileKeys];
 };
 
-/// Where a walk over a task's keys stands: in a run of rows that are evenly spaced in memory.
+/// Where a walk over one head's keys stands: in a run of rows that are evenly spaced in memory.
 struct KeyCursor {
-  int64_t key, end;
+  int64_t kv_head = 0;
+  int64_t key = 0, end = 0;
   int64_t position = 0;
   int64_t run_keys = 0;
   int64_t next_page = -1;  ///< The page or block that starts where this run ends.
@@ -98,8 +104,8 @@ TKERN_FN void start_run(const Task& task, KeyCursor& cursor) {
     const int64_t slot = cursor.key - task.plan.blocks[index].first_key;
     cursor.position = block.first_position + slot;
     cursor.run_keys = block.length - slot;
-    cursor.k = compact_rows(block.k, block.k_format, block.capacity, call.head_dim(), task.kv_head, slot);
-    cursor.v = compact_rows(block.v, block.v_format, block.capacity, call.value_dim(), task.kv_head, slot);
+    cursor.k = compact_rows(block.k, block.k_format, block.capacity, call.head_dim(), cursor.kv_head, slot);
+    cursor.v = compact_rows(block.v, block.v_format, block.capacity, call.value_dim(), cursor.kv_head, slot);
     return;
   }
   const KeyPlace place = call.addressing == Addressing::paged
@@ -108,13 +114,16 @@ TKERN_FN void start_run(const Task& task, KeyCursor& cursor) {
                              : place_of(call, sequence, cursor.key);
   cursor.position = cursor.key;
   cursor.run_keys = call.k.page_size() - place.slot;
-  cursor.k = rows_at(call.k, place.page, task.kv_head, place.slot);
-  cursor.v = rows_at(call.v, place.page, task.kv_head, place.slot);
+  cursor.k = rows_at(call.k, place.page, cursor.kv_head, place.slot);
+  cursor.v = rows_at(call.v, place.page, cursor.kv_head, place.slot);
 }
 
 TKERN_FN void next_tile(const Task& task, KeyCursor& cursor, KeyTile& tile) {
   const int64_t end = min_of(cursor.end, (cursor.key / kTileKeys + 1) * kTileKeys);
   tile.first = cursor.key;
+  tile.kv_head = cursor.kv_head;
+  tile.k_scale = fp8_scale_at(task.call.k.fp8_scales, cursor.kv_head);
+  tile.v_scale = fp8_scale_at(task.call.v.fp8_scales, cursor.kv_head);
   int count = 0;
   while (cursor.key < end) {
     if (cursor.run_keys == 0) start_run(task, cursor);
@@ -141,7 +150,7 @@ struct ReadCounts {
   int64_t payload_bytes = 0;
   int64_t metadata_bytes = 0;
   int64_t pages = 0;
-  int64_t last_page = -1;
+  int64_t pages_ends[kMaxTaskHeads] = {};  ///< For each head, where the counted pages end.
 };
 
 TKERN_FN void count_rows(Format format, int64_t dim, int64_t rows, ReadCounts& counts) {
@@ -153,13 +162,14 @@ TKERN_FN void count_rows(Format format, int64_t dim, int64_t rows, ReadCounts& c
 TKERN_FN void count_tile(const Task& task, const KeyTile& tile, ReadCounts& counts) {
   count_rows(tile.k_format, task.call.head_dim(), tile.count, counts);
   count_rows(tile.v_format, task.call.value_dim(), tile.count, counts);
+  int64_t& counted = counts.pages_ends[tile.kv_head - task.first_head];
   // A page that spans two tasks belongs to the earlier one.
-  if (counts.last_page < 0 && task.first_split > task.plan.first_split) {
-    counts.last_page = page_of(task, split_start(task.first_split, task.plan.split_unit) - 1);
+  if (counted == 0 && task.first_split > task.plan.first_split) {
+    counted = page_of(task, split_start(task.first_split, task.plan.split_unit) - 1) + 1;
   }
-  const int64_t last = page_of(task, tile.first + tile.count - 1);
-  counts.pages += last - max_of(page_of(task, tile.first) - 1, counts.last_page);
-  counts.last_page = last;
+  const int64_t end = page_of(task, tile.first + tile.count - 1) + 1;
+  counts.pages += end - max_of(page_of(task, tile.first), counted);
+  counted = end;
 }
 
 /// The first task of a block of rows counts all pages as skipped, and each takes back those it visited.
@@ -169,7 +179,8 @@ TKERN_FN void report(const Task& task, const ReadCounts& counts, Trace& trace) {
   trace_add(trace.payload_bytes, counts.payload_bytes);
   trace_add(trace.metadata_bytes, counts.metadata_bytes);
   trace_add(trace.pages_visited, counts.pages);
-  trace_add(trace.pages_skipped, (first && keys > 0 ? page_of(task, keys - 1) + 1 : 0) - counts.pages);
+  trace_add(trace.pages_skipped,
+            (first && keys > 0 ? task.heads * (page_of(task, keys - 1) + 1) : 0) - counts.pages);
 }
 
 }  // namespace tkern::detail::cpu

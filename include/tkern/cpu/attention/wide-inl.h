@@ -65,8 +65,9 @@ HWY_INLINE void multiply_panel(const float* scalars, int64_t height_stride, int6
 HWY_MAYBE_UNUSED HWY_NOINLINE void score_panel(const float* key_tile, int64_t keys, int64_t dim,
                                                const float* queries, float* scores, Prefetcher& prefetcher) {
   const int64_t stride = tile_stride(dim);
+  Prefetcher ahead = prefetcher.next_pass_in_bursts(ceil_div(keys, kPanelHeight));
   for (int64_t j = 0; j < keys; j += kPanelHeight) {
-    prefetcher.step();
+    ahead.burst();
     multiply_panel<kPanelHeight, false>(key_tile + j * stride, stride, 1, queries, dim, nullptr,
                                         scores + j * kPanelRows);
   }
@@ -79,9 +80,10 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void mix_panel(const float* value_tile, int64_t ke
   const int64_t end = round_up(dim, 4);
   int64_t tall_end = end / kPanelHeight * kPanelHeight;
   if (tall_end % 4 != 0) tall_end -= kPanelHeight;
+  Prefetcher ahead = prefetcher.next_pass_in_bursts(tall_end / kPanelHeight);
   int64_t i = 0;
   for (; i < tall_end; i += kPanelHeight) {
-    prefetcher.step();
+    ahead.burst();
     multiply_panel<kPanelHeight, true>(value_tile + i, 1, stride, weights, keys, rescales,
                                        outputs + i * kPanelRows);
   }
@@ -151,20 +153,16 @@ class WideKernel {
     fill(memory_.maxima + group.first, kPanelRows, -kLargestFloat);
   }
 
-  void open(const KeyTile& tile, const KeyTile& next, int groups) {
+  void open(const KeyTile& tile) const {
     context_.codecs.decode_keys(tile.k_format, tile.k, round_up(tile.count, kPanelHeight), call_.head_dim(),
-                                context_.k_scale, memory_.key_tile, tile_stride(call_.head_dim()));
-    context_.codecs.decode_values(tile.v_format, tile.v, tile.count, call_.value_dim(), context_.v_scale,
+                                tile.k_scale, memory_.key_tile, tile_stride(call_.head_dim()));
+    context_.codecs.decode_values(tile.v_format, tile.v, tile.count, call_.value_dim(), tile.v_scale,
                                   memory_.value_tile, tile_stride(call_.value_dim()));
-    keys_ahead_ = {next.k, next.count, static_cast<int>(row_bytes(next.k_format, call_.head_dim()))};
-    values_ahead_ = {next.v, next.count, static_cast<int>(row_bytes(next.v_format, call_.value_dim()))};
-    keys_ahead_.spread_over(int64_t{groups} * (kTileKeys / kPanelHeight));
-    values_ahead_.spread_over(groups * (call_.value_dim() / kPanelHeight - 1));
   }
 
-  void score(const RowGroup& group, const KeyTile& /*tile*/, int keys) {
+  void score(const RowGroup& group, const KeyTile& /*tile*/, int keys, Prefetcher& prefetcher) {
     score_panel(memory_.key_tile, keys, call_.head_dim(), memory_.queries + group.first * query_stride_,
-                scores_, keys_ahead_);
+                scores_, prefetcher);
   }
 
   void adjust(const RowGroup& group, Coverage coverage, const float* bias) {
@@ -178,9 +176,9 @@ class WideKernel {
     weigh_panel(keys, scores_, memory_.maxima + group.first, memory_.sums + group.first, rescales_);
   }
 
-  void mix(const RowGroup& group, const KeyTile& /*tile*/, int keys) {
+  void mix(const RowGroup& group, const KeyTile& /*tile*/, int keys, Prefetcher& prefetcher) {
     mix_panel(memory_.value_tile, keys, call_.value_dim(), scores_, rescales_,
-              memory_.outputs + group.first * output_stride_, values_ahead_);
+              memory_.outputs + group.first * output_stride_, prefetcher);
   }
 
   const float* weights() {
@@ -206,5 +204,4 @@ class WideKernel {
   const AttentionCall& call_;
   const Workspace& memory_;
   int64_t query_stride_, output_stride_;
-  Prefetcher keys_ahead_, values_ahead_;
 };

@@ -27,6 +27,7 @@ struct SequencePlan {
   int64_t first_split, splits;  ///< Those that any of its queries sees.
   double cost;
   int64_t task_rows, row_blocks;
+  int64_t task_heads, head_blocks;  ///< A task of several KV heads has all their rows.
   /// If positive, tasks take this many splits and store a partial result for each. If 0, they take all.
   int64_t task_splits;
   int64_t first_task, first_partial, first_merge;
@@ -37,6 +38,7 @@ struct QueryRow {
   KeyRange keys;
   int64_t position;
   int64_t batch, head, token;
+  int64_t index;  ///< Among the sequence's rows of all KV heads.
   const Byte* mask;
   float slope;
   float* mass;  ///< Its row of page_mass, or null.
@@ -59,7 +61,9 @@ struct RowTotal {
 /// One thread's memory.
 struct Workspace {
   QueryRow* rows;
-  float* queries;  ///< Scaled. [row][padded dim], or for the wide kernel [panel][padded dim][row].
+  float* queries;            ///< Scaled. [row][padded dim], or for the wide kernel [panel][padded dim][row].
+  int16_t* integer_queries;  ///< [row][padded dim], for the narrow kernel.
+  float* query_scales;
   float* outputs;  ///< The present split's weighted values, laid out as the queries are.
   float* maxima;   ///< [row].
   float* sums;     ///< [row], or for the narrow kernel [row][lane].
@@ -82,6 +86,8 @@ TKERN_FN Workspace take_workspace(Arena& arena, const ScratchShape& shape) {
   Workspace workspace{};
   workspace.rows = arena.take<QueryRow>(rows);
   workspace.queries = arena.take<float>(rows, padded_dim(shape.head_dim));
+  workspace.integer_queries = arena.take<int16_t>(kNarrowTaskRows, padded_dim(shape.head_dim));
+  workspace.query_scales = arena.take<float>(kNarrowTaskRows);
   workspace.outputs = arena.take<float>(rows, padded_dim(shape.value_dim));
   workspace.maxima = arena.take<float>(rows);
   workspace.sums = arena.take<float>(rows, 16);

@@ -33,6 +33,14 @@ HWY_INLINE Mask first_lanes(int64_t count) {
 }
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 3); }
 
+/// For a loaded vector that is used several times: GCC would otherwise load it again for each use.
+HWY_INLINE Vec in_register(Vec value) {
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL && HWY_TARGET <= HWY_SSE2
+  asm("" : "+v"(value.raw));
+#endif
+  return value;
+}
+
 template <class T>
 HWY_INLINE const T* as(const Byte* bytes) {
   return static_cast<const T*>(static_cast<const void*>(bytes));

@@ -1,0 +1,206 @@
+// The narrow kernel's second product: outputs from weights and V.
+
+/// What the mix of one tile adds to: out[r] = out[r] * rescales[r] + weights[r] . V.
+struct MixTarget {
+  const float* weights;  ///< [row][kTileKeys].
+  const float* rescales;
+  float* out;  ///< [row][padded_dim].
+};
+
+/// Keys between two prefetches.
+inline constexpr int kMixPrefetchKeys = 4;
+
+/// Some columns of V. `read(j, v)` gives vector v of key j, which belongs at `channel(v)`. `finish(sum, r)`
+/// completes row r's sum.
+template <Format F>
+struct PlainColumns {
+  const Byte* const* rows;
+  int64_t first;
+  Vec fp8_factor;
+
+  [[nodiscard]] HWY_INLINE static Vec finish(Vec sum, int /*r*/) { return sum; }
+  [[nodiscard]] HWY_INLINE int64_t channel(int v) const { return first + int64_t{v} * kLanes; }
+  [[nodiscard]] HWY_INLINE Vec read(int64_t j, int v) const {
+    return decode<F>(rows[j] + first * stride_unit(F), v * kLanes, fp8_factor);
+  }
+};
+
+struct TailColumns {
+  const Tails& tails;
+  int64_t first;
+
+  [[nodiscard]] HWY_INLINE static Vec finish(Vec sum, int /*r*/) { return sum; }
+  [[nodiscard]] HWY_INLINE int64_t channel(int /*v*/) const { return first; }
+  [[nodiscard]] HWY_INLINE Vec read(int64_t j, int /*v*/) const { return load(tails.values + j * kLanes); }
+};
+
+/// Bare codes: the scales are in the weights, and the biases in `bias_sums`.
+template <Format F>
+struct CodeColumns {
+  const Byte* const* rows;
+  int64_t group;
+  int first_vector;
+  const float* bias_sums;
+
+  [[nodiscard]] HWY_INLINE int in_group(int v) const { return paired_channel(first_vector + v); }
+  [[nodiscard]] HWY_INLINE Vec finish(Vec sum, int r) const {
+    return F == Format::q8_0 ? sum : hn::Add(sum, splat(bias_sums[r]));
+  }
+  [[nodiscard]] HWY_INLINE int64_t channel(int v) const { return group * kGroupSize + in_group(v); }
+  [[nodiscard]] HWY_INLINE Vec read(int64_t j, int v) const {
+    return hn::ConvertTo(Floats(), load_codes<F>(rows[j] + group * group_bytes(F), in_group(v)));
+  }
+};
+
+template <int Rows, int Vectors, int PrefetchSteps, class Columns>
+HWY_INLINE void mix_columns(const Columns& columns, int64_t count, const MixTarget& target, int64_t stride,
+                            Prefetcher& ahead) {
+  Vec sums[size_t{Rows}][size_t{Vectors}];
+  HWY_UNROLL(4)
+  for (int r = 0; r < Rows; ++r) {
+    HWY_UNROLL(4)
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = zeros();
+  }
+  const auto add_key =
+      [&sums, &columns, weights = target.weights ](int64_t j) HWY_ATTR __attribute__((always_inline)) {
+    Vec weight[size_t{Rows}];
+    HWY_UNROLL(4)
+    for (int64_t r = 0; r < Rows; ++r) weight[r] = splat(weights[r * kTileKeys + j]);
+    HWY_UNROLL(4)
+    for (int v = 0; v < Vectors; ++v) {
+      const Vec value = in_register(columns.read(j, v));
+      HWY_UNROLL(4)
+      for (int r = 0; r < Rows; ++r) sums[r][v] = hn::MulAdd(value, weight[r], sums[r][v]);
+    }
+  };
+  int64_t j = 0;
+  for (; kLanes > 4 && j + kMixPrefetchKeys <= count; j += kMixPrefetchKeys) {
+    HWY_UNROLL(8)
+    for (int n = 0; n < PrefetchSteps; ++n) ahead.step();
+    HWY_UNROLL(4)
+    for (int n = 0; n < kMixPrefetchKeys; ++n) add_key(j + n);
+  }
+  for (; j < count; ++j) {
+    for (int n = 0; kLanes == 4 && j % kMixPrefetchKeys == 0 && n < PrefetchSteps; ++n) ahead.step();
+    add_key(j);
+  }
+  float* const out = target.out;
+  HWY_UNROLL(4)
+  for (int r = 0; r < Rows; ++r) {
+    const Vec rescale = splat(target.rescales[r]);
+    HWY_UNROLL(4)
+    for (int v = 0; v < Vectors; ++v) {
+      float* to = out + r * stride + columns.channel(v);
+      store(hn::MulAdd(load(to), rescale, columns.finish(sums[r][v], r)), to);
+    }
+  }
+}
+
+template <Format F, int Rows>
+HWY_NOINLINE void mix_plain_rows(const TileRows& tile, const Tails& tails, const MixTarget& target,
+                                 Prefetcher& prefetcher) {
+  constexpr int kVectors = kRegisters == 32 || Rows <= (kUncompressed<F> ? 3 : 2) ? 4 : 2;
+  constexpr int kSteps = prefetch_steps(kMixPrefetchKeys * row_bytes(F, int64_t{kVectors} * kLanes));
+  constexpr int kSingleSteps = prefetch_steps(kMixPrefetchKeys * row_bytes(F, kLanes));
+  const int64_t vectors = tile.dim / kLanes;
+  const int64_t stride = padded_dim(tile.dim);
+  const Vec factor = splat(256.0F * tile.fp8_scale);
+  Prefetcher ahead = prefetcher.next_pass(ceil_div(tile.count, kMixPrefetchKeys) *
+                                          (vectors / kVectors * kSteps + vectors % kVectors * kSingleSteps));
+  int64_t v = 0;
+  for (; v + kVectors <= vectors; v += kVectors) {
+    mix_columns<Rows, kVectors, kSteps>(PlainColumns<F>{tile.rows, v * kLanes, factor}, tile.count, target,
+                                        stride, ahead);
+  }
+  for (; v < vectors; ++v) {
+    mix_columns<Rows, 1, kSingleSteps>(PlainColumns<F>{tile.rows, v * kLanes, factor}, tile.count, target,
+                                       stride, ahead);
+  }
+  if (v * kLanes < tile.dim)
+    mix_columns<Rows, 1, 0>(TailColumns{tails, v * kLanes}, tile.count, target, stride, ahead);
+}
+
+/// The scales and biases of up to kGatherGroups groups of each key, as f16 bits; 0 past the last key.
+inline constexpr int kGatherGroups = 4;
+struct GroupHeaders {
+  HWY_ALIGN uint16_t scales[kGatherGroups][kTileKeys];
+  HWY_ALIGN uint16_t biases[kGatherGroups][kTileKeys];
+};
+
+template <Format F>
+HWY_NOINLINE void gather_headers(const TileRows& tile, int64_t first_group, int64_t groups,
+                                 GroupHeaders& headers) {
+  if (tile.count < kTileKeys) memset(&headers, 0, sizeof(headers));
+  const auto gather = [&](int64_t count) __attribute__((always_inline)) {
+    const Byte* const* rows = tile.rows;
+    for (int64_t j = 0, keys = tile.count; j < keys; ++j) {
+      const Byte* row = rows[j] + first_group * group_bytes(F);
+      HWY_UNROLL(4)
+      for (int64_t g = 0; g < count; ++g) {
+        headers.scales[g][j] = read_as<uint16_t>(row + g * group_bytes(F));
+        if constexpr (is_affine(F)) headers.biases[g][j] = read_as<uint16_t>(row + g * group_bytes(F) + 2);
+      }
+    }
+  };
+  groups == kGatherGroups ? gather(kGatherGroups) : (groups == 2 ? gather(2) : gather(groups));
+}
+
+/// Multiplying the weights by a group's scales takes an eighth of the work of multiplying its codes.
+template <Format F, int Rows>
+HWY_INLINE void scale_weights(const GroupHeaders& headers, int64_t g, const float* weights, float* scaled,
+                              float* bias_sums) {
+  Vec biases[size_t{Rows}];
+  HWY_UNROLL(4)
+  for (int r = 0; r < Rows; ++r) biases[r] = zeros();
+  for (int64_t j = 0; j < kTileKeys; j += kLanes) {
+    const Vec scale = widen<Format::f16>(hn::LoadU(Halves(), headers.scales[g] + j));
+    const Vec bias = is_affine(F) ? widen<Format::f16>(hn::LoadU(Halves(), headers.biases[g] + j))
+                                  : hn::Mul(scale, splat(-8.0F));
+    HWY_UNROLL(4)
+    for (int64_t r = 0; r < Rows; ++r) {
+      const Vec weight = in_register(load(weights + r * kTileKeys + j));
+      store(hn::Mul(weight, scale), scaled + r * kTileKeys + j);
+      biases[r] = hn::MulAdd(weight, bias, biases[r]);
+    }
+  }
+  if constexpr (F != Format::q8_0) {
+    store_four_sums(add_pairs(biases[0], biases[1 % Rows]), add_pairs(biases[2 % Rows], biases[3 % Rows]),
+                    bias_sums);
+  }
+}
+
+template <Format F, int Rows>
+HWY_NOINLINE void mix_grouped_rows(const TileRows& tile, const MixTarget& target, Prefetcher& prefetcher) {
+  constexpr int kGroupVectors = int{kGroupSize} / kLanes;
+  constexpr int kVectors = min_of(kRegisters == 32 || Rows <= 2 ? 4 : 2, kGroupVectors);
+
+  const int64_t groups = ceil_div(tile.dim, kGroupSize);
+  Prefetcher ahead = prefetcher.next_pass_in_bursts(groups * (kGroupVectors / kVectors));
+  GroupHeaders headers;
+  HWY_ALIGN float scaled[size_t{Rows} * kTileKeys];
+  float bias_sums[4];
+  for (int64_t g = 0; g < groups; ++g) {
+    if (g % kGatherGroups == 0) gather_headers<F>(tile, g, min_of(groups - g, kGatherGroups), headers);
+    scale_weights<F, Rows>(headers, g % kGatherGroups, target.weights, scaled, bias_sums);
+    HWY_UNROLL(kUnitUnroll)
+    for (int v = 0; v < kGroupVectors; v += kVectors) {
+      ahead.burst();
+      mix_columns<Rows, kVectors, 0>(CodeColumns<F>{tile.rows, g, v, bias_sums}, tile.count,
+                                     {scaled, target.rescales, target.out}, groups * kGroupSize, ahead);
+    }
+  }
+}
+
+/// For 1 to kNarrowRows rows. The weights past the tile's last key must be 0.
+template <FormatSet Set>
+void mix_tile(const TileRows& tile, int rows, const MixTarget& target, Prefetcher& prefetcher) {
+  Tails tails;
+  with_narrow_shape<Set>(tile, rows, tails, [&](auto format, auto count) {
+    constexpr Format kFormat = decltype(format)::value;
+    if constexpr (group_bytes(kFormat) != 0) {
+      mix_grouped_rows<kFormat, decltype(count)::value>(tile, target, prefetcher);
+    } else {
+      mix_plain_rows<kFormat, decltype(count)::value>(tile, tails, target, prefetcher);
+    }
+  });
+}
