@@ -8,6 +8,7 @@
 #include "tkern/core/scratch.h"
 #include "tkern/spec/attention.h"
 #include "tkern/spec/attention_tables.h"
+#include "tkern/spec/finite.h"
 #include "tkern/spec/overlap.h"
 
 namespace tkern::detail {
@@ -23,7 +24,7 @@ struct AttentionArguments {
 
 TKERN_FN Status make_scale(const std::optional<float>& given, int64_t head_dim, float& scale) {
   scale = given.has_value() ? *given : static_cast<float>(1.0 / ::sqrt(static_cast<double>(head_dim)));
-  TKERN_REQUIRE(fabsf(scale) <= kLargestFloat, "scale: must be finite");
+  TKERN_REQUIRE(is_finite(scale), "scale: must be finite");
   return {};
 }
 
@@ -34,7 +35,7 @@ TKERN_FN Status take_scalar_options(const AttentionOptions& options, AttentionCa
   call.visibility = {options.causal.has_value() ? *options.causal : cached,
                      min_of(options.window, 4 * kMaxSpan), min_of(options.chunk, 4 * kMaxSpan)};
   TKERN_TRY(make_scale(options.scale, call.head_dim(), call.scale));
-  TKERN_REQUIRE(options.softcap == 0.0F || (options.softcap >= 0x1p-126F && options.softcap <= kLargestFloat),
+  TKERN_REQUIRE(is_finite(options.softcap) && (options.softcap == 0.0F || options.softcap >= 0x1p-126F),
                 "softcap: must be positive and finite, or 0 for none");
   call.softcap = options.softcap;
   call.has_query_start = options.query_start.has_value();
