@@ -1,0 +1,153 @@
+// From the C structs to the C++ ones.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <type_traits>
+
+#include "tkern/c.h"
+#include "tkern/tkern.h"
+
+namespace tkern::c {
+
+// The caller's arrays are read in place, so their elements must be laid out as the C++ ones are.
+#define TKERN_SAME_FIELD(C, Cpp, field) \
+  static_assert(offsetof(C, field) == offsetof(Cpp, field) && sizeof(C) == sizeof(Cpp))
+TKERN_SAME_FIELD(tkern_view, ConstAnyView, format);
+TKERN_SAME_FIELD(tkern_view, ConstAnyView, rank);
+TKERN_SAME_FIELD(tkern_view, ConstAnyView, strides);
+TKERN_SAME_FIELD(tkern_page, Page, format);
+TKERN_SAME_FIELD(tkern_kv_block, KvBlock<void>, length);
+TKERN_SAME_FIELD(tkern_kv_block, KvBlock<void>, v_format);
+TKERN_SAME_FIELD(tkern_block_list, BlockList<void>, position);
+TKERN_SAME_FIELD(tkern_attention_part, AttentionPart, log_sum_exp);
+#undef TKERN_SAME_FIELD
+static_assert(sizeof(Trace) <= sizeof(tkern_trace));
+static_assert(offsetof(Trace, peak_scratch_bytes) == offsetof(tkern_trace, peak_scratch_bytes));
+static_assert(sizeof(tkern_status::message) == Status::kMaxLength + 1);
+
+inline AnyView from(const tkern_view& view) {
+  AnyView result;
+  result.data = view.data;
+  result.format = static_cast<Format>(view.format);
+  result.rank = view.rank;
+  std::copy_n(view.extents, kMaxRank, result.extents);
+  std::copy_n(view.strides, kMaxRank, result.strides);
+  return result;
+}
+
+inline Scratch from(const tkern_scratch& scratch) { return {scratch.data, scratch.bytes}; }
+inline Fp8Scales from(const tkern_fp8_scales& scales) { return {from(scales.k), from(scales.v)}; }
+inline Trace* from(tkern_trace* trace) { return reinterpret_cast<Trace*>(trace); }
+
+inline tkern_status to_c(const Status& status) {
+  tkern_status result{static_cast<int32_t>(status.code()), {}};
+  if (!status.ok()) std::memcpy(result.message, status.message(), std::strlen(status.message()) + 1);
+  return result;
+}
+
+/// Fills the caller's `size` bytes with the defaults, and with zeros where its struct is the newer one.
+template <class Struct>
+void init(Struct* target, size_t size, Struct defaults) {
+  if (target == nullptr) return;
+  defaults.size = size;
+  std::memset(target, 0, size);
+  std::memcpy(target, &defaults, std::min(size, sizeof(Struct)));
+}
+
+/// No release has had a shorter struct. A longer one is from a newer header, and will do if it asks for
+/// nothing new.
+template <class Struct>
+Status check_size(const char* name, const Struct& given) {
+  TKERN_REQUIRE(given.size >= sizeof(Struct) && given.size <= 4096,
+                "%s: size is %zu; set it to the struct's sizeof, %zu", name, given.size, sizeof(Struct));
+  const auto* bytes = reinterpret_cast<const unsigned char*>(&given);
+  if (std::all_of(bytes + sizeof(Struct), bytes + given.size, [](unsigned char byte) { return byte == 0; })) {
+    return {};
+  }
+  return detail::failure(StatusCode::unsupported, "%s: sets a field that is newer than this library", name);
+}
+
+inline Status translate(const tkern_executor& given, Executor& executor) {
+  executor = {given.run, given.context, given.threads};
+  return {};
+}
+
+inline Status translate(const tkern_norm_options& given, NormOptions& options) {
+  options = {given.eps, given.weight_offset};
+  return {};
+}
+
+inline Status translate(const tkern_rope_options& given, RopeOptions& options) {
+  options.pairing = static_cast<RopePairing>(given.pairing);
+  options.interleaved_sections = given.interleaved_sections != 0;
+  std::copy_n(given.sections, kMaxRopeAxes, options.sections);
+  return {};
+}
+
+/// A pool or a list of pages, whichever the caller gave.
+struct Pages {
+  AnyView pool;
+  PageList list;
+  bool is_list = false;
+};
+
+inline Status translate(const tkern_pages& given, Pages& pages) {
+  TKERN_REQUIRE(given.pool.rank == 0 || given.list == nullptr, "pages: have both a pool and a list");
+  pages.pool = from(given.pool);
+  pages.list = {reinterpret_cast<const Page*>(given.list), given.count, given.kv_heads, given.page_size,
+                given.dim};
+  pages.is_list = given.pool.rank == 0;
+  return {};
+}
+
+Status translate(const tkern_gate_options& given, GateOptions& options);
+Status translate(const tkern_softmax_options& given, SoftmaxOptions& options);
+Status translate(const tkern_rope_config& given, RopeConfig& config);
+Status translate(const tkern_linear_options& given, LinearOptions& options);
+Status translate(const tkern_kv_write_options& given, KvWriteOptions& options);
+Status translate(const tkern_prepare_options& given, PrepareOptions& options);
+Status translate(const tkern_convert_options& given, ConvertOptions& options);
+Status translate(const tkern_page_step_options& given, PageStepOptions& options);
+Status translate(const tkern_attention_options& given, AttentionOptions& options);
+Status translate(const tkern_attention_limits& given, AttentionLimits& limits);
+Status translate(const tkern_page_table& given, PageTable& table);
+
+/// Null leaves `result` at its defaults.
+template <class Struct, class Result>
+Status read(const char* name, const Struct* given, Result& result) {
+  if (given == nullptr) return {};
+  TKERN_TRY(check_size(name, *given));
+  return translate(*given, result);
+}
+
+/// Calls `body(executor)`.
+template <class Body>
+tkern_status call(const tkern_executor* executor, const Body& body) {
+  Executor threads;
+  const Status status = read("executor", executor, threads);
+  return to_c(status.ok() ? body(threads) : status);
+}
+
+/// Calls `body(options, executor)`.
+template <class Options, class Struct, class Body>
+tkern_status call(const Struct* options, const tkern_executor* executor, const Body& body) {
+  return call(executor, [&](const Executor& threads) -> Status {
+    Options settings;
+    TKERN_TRY(read("options", options, settings));
+    return body(settings, threads);
+  });
+}
+
+/// Calls `body(k_pages, v_pages)`, each as an AnyView or a PageList.
+template <class Body>
+Status with_pages(const tkern_pages* k_pages, const tkern_pages* v_pages, const Body& body) {
+  Pages k, v;
+  TKERN_TRY(read("k_pages", k_pages, k));
+  TKERN_TRY(read("v_pages", v_pages, v));
+  if (k.is_list) return v.is_list ? body(k.list, v.list) : body(k.list, v.pool);
+  return v.is_list ? body(k.pool, v.list) : body(k.pool, v.pool);
+}
+
+}  // namespace tkern::c

@@ -1,0 +1,99 @@
+#include "arguments.h"
+
+namespace tkern::c {
+
+static PageViews from(const tkern_page_views& pages) {
+  return {reinterpret_cast<const ConstAnyView*>(pages.views), pages.count};
+}
+
+Status translate(const tkern_kv_write_options& given, KvWriteOptions& options) {
+  options.fp8_scales = from(given.fp8_scales);
+  return {};
+}
+
+Status translate(const tkern_prepare_options& given, PrepareOptions& options) {
+  options.q_norm_weight = from(given.q_norm_weight);
+  options.k_norm_weight = from(given.k_norm_weight);
+  options.hadamard = given.hadamard != 0;
+  options.fp8_scales = from(given.fp8_scales);
+  TKERN_TRY(read("norm", given.norm, options.norm));
+  return read("rope", given.rope, options.rope);
+}
+
+Status translate(const tkern_convert_options& given, ConvertOptions& options) {
+  options = {from(given.source_scales), from(given.target_scales)};
+  return {};
+}
+
+Status translate(const tkern_page_step_options& given, PageStepOptions& options) {
+  if (given.has_scale != 0) options.scale = given.scale;
+  options.fp8_scales = from(given.fp8_scales);
+  options.known_logits = from(given.known_logits);
+  options.trace = from(given.trace);
+  return {};
+}
+
+}  // namespace tkern::c
+
+using namespace tkern;
+using namespace tkern::c;
+
+void tkern_kv_write_options_init(tkern_kv_write_options* options, size_t size) { init(options, size, {}); }
+
+tkern_status tkern_write_kv(tkern_view k, tkern_view v, const tkern_pages* k_pages,
+                            const tkern_pages* v_pages, tkern_view slots,
+                            const tkern_kv_write_options* options, const tkern_executor* executor) {
+  return call<KvWriteOptions>(options, executor, [&](const auto& settings, const auto& threads) {
+    return with_pages(k_pages, v_pages, [&](const auto& keys, const auto& values) {
+      return write_kv(from(k), from(v), keys, values, from(slots), settings, threads);
+    });
+  });
+}
+
+void tkern_prepare_options_init(tkern_prepare_options* options, size_t size) { init(options, size, {}); }
+
+tkern_status tkern_prepare_attention(tkern_view q, tkern_view k, tkern_view v, tkern_view cos, tkern_view sin,
+                                     tkern_view positions, tkern_view q_out, const tkern_pages* k_pages,
+                                     const tkern_pages* v_pages, tkern_view slots,
+                                     const tkern_prepare_options* options, const tkern_executor* executor) {
+  return call<PrepareOptions>(options, executor, [&](const auto& settings, const auto& threads) {
+    return with_pages(k_pages, v_pages, [&](const auto& keys, const auto& values) {
+      return prepare_attention(from(q), from(k), from(v), from(cos), from(sin), from(positions), from(q_out),
+                               keys, values, from(slots), settings, threads);
+    });
+  });
+}
+
+void tkern_convert_options_init(tkern_convert_options* options, size_t size) { init(options, size, {}); }
+
+tkern_status tkern_convert(tkern_view source, tkern_view target, const tkern_convert_options* options,
+                           const tkern_executor* executor) {
+  return call<ConvertOptions>(options, executor, [&](const auto& settings, const auto& threads) {
+    return convert(from(source), from(target), settings, threads);
+  });
+}
+
+void tkern_page_step_options_init(tkern_page_step_options* options, size_t size) { init(options, size, {}); }
+
+tkern_status tkern_score_pages(tkern_view q, tkern_page_views key_pages, tkern_view logits,
+                               const tkern_page_step_options* options, const tkern_executor* executor) {
+  return call<PageStepOptions>(options, executor, [&](const auto& settings, const auto& threads) {
+    return score_pages(from(q), from(key_pages), from(logits), settings, threads);
+  });
+}
+
+tkern_status tkern_mix_pages(tkern_view weights, tkern_page_views value_pages, tkern_view out,
+                             const tkern_page_step_options* options, const tkern_executor* executor) {
+  return call<PageStepOptions>(options, executor, [&](const auto& settings, const auto& threads) {
+    return mix_pages(from(weights), from(value_pages), from(out), settings, threads);
+  });
+}
+
+tkern_status tkern_decode_step(tkern_view q, tkern_page_views key_pages, tkern_page_views value_pages,
+                               tkern_view logits, tkern_view weights, tkern_view out,
+                               const tkern_page_step_options* options, const tkern_executor* executor) {
+  return call<PageStepOptions>(options, executor, [&](const auto& settings, const auto& threads) {
+    return decode_step(from(q), from(key_pages), from(value_pages), from(logits), from(weights), from(out),
+                       settings, threads);
+  });
+}

@@ -1,0 +1,109 @@
+#include <string>
+#include <utility>
+
+#include "twin.h"
+
+namespace tkern::c_test {
+namespace {
+
+// Compiled programs depend on these. A struct that starts with its size may grow; nothing may shrink.
+static_assert(sizeof(void*) != 8 ||
+              (sizeof(tkern_view) == 80 && sizeof(tkern_status) == 192 && sizeof(tkern_trace) == 128 &&
+               sizeof(tkern_kv_block) == 48 && sizeof(tkern_page) == 16));
+
+TEST(CStructs, ConstantsAreThoseOfCpp) {
+  const std::pair<int, const char*> formats[] = {
+      {TKERN_F32, "f32"},         {TKERN_F16, "f16"},         {TKERN_BF16, "bf16"},
+      {TKERN_Q8_0, "q8_0"},       {TKERN_Q4_0, "q4_0"},       {TKERN_Q4_1, "q4_1"},
+      {TKERN_AFFINE3, "affine3"}, {TKERN_AFFINE2, "affine2"}, {TKERN_FP8_E4M3, "fp8_e4m3"},
+      {TKERN_BOOLEAN, "boolean"}, {TKERN_I32, "i32"},         {TKERN_I64, "i64"}};
+  for (const auto& [format, name] : formats) EXPECT_STREQ(format_name(static_cast<Format>(format)), name);
+  const std::pair<int, Activation> gates[] = {{TKERN_SILU, Activation::silu},
+                                              {TKERN_GELU_ERF, Activation::gelu_erf},
+                                              {TKERN_GELU_TANH, Activation::gelu_tanh},
+                                              {TKERN_RELU, Activation::relu},
+                                              {TKERN_SIGMOID, Activation::sigmoid}};
+  for (const auto& [number, gate] : gates) EXPECT_EQ(number, static_cast<int>(gate));
+  const std::pair<int, RopeScaling> scalings[] = {{TKERN_ROPE_LINEAR, RopeScaling::linear},
+                                                  {TKERN_ROPE_DYNAMIC, RopeScaling::dynamic},
+                                                  {TKERN_ROPE_LLAMA3, RopeScaling::llama3},
+                                                  {TKERN_ROPE_YARN, RopeScaling::yarn},
+                                                  {TKERN_ROPE_LONGROPE, RopeScaling::longrope}};
+  for (const auto& [number, scaling] : scalings) EXPECT_EQ(number, static_cast<int>(scaling));
+  EXPECT_EQ(tkern_version() / 100 % 100, TKERN_VERSION_MINOR);
+  EXPECT_EQ(tkern_row_bytes(TKERN_Q8_0, 40), 68);
+  EXPECT_STREQ(tkern_simd_target(), simd_target());
+  EXPECT_EQ(tkern_set_simd_target("abacus").code, TKERN_UNSUPPORTED);
+}
+
+TEST(CStructs, WrongSizeIsRefusedAndNothingIsWritten) {
+  Array x(8), y(8);
+  const auto before = y.bytes();
+  for (const size_t size : {size_t{0}, sizeof(void*), SIZE_MAX}) {
+    const tkern_norm_options options{size, 1e-6F, 0.0F};
+    const tkern_status status = tkern_rms_norm(x.c, x.c, y.c, &options, nullptr);
+    EXPECT_EQ(status.code, TKERN_INVALID_ARGUMENT);
+    EXPECT_EQ(std::string(status.message).rfind("options: size is", 0), 0U) << status.message;
+  }
+  const tkern_executor unsized{};
+  EXPECT_EQ(tkern_add(x.c, x.c, y.c, &unsized).code, TKERN_INVALID_ARGUMENT);
+  EXPECT_TRUE(y.bytes() == before);
+}
+
+TEST(CStructs, NewerStructWorksUnlessItUsesANewField) {
+  Array x(8), y(8);
+  struct {
+    tkern_norm_options known;
+    int64_t added;
+  } newer{{}, 7};
+  tkern_norm_options_init(&newer.known, sizeof(newer));
+  EXPECT_SAME(tkern_rms_norm(x.c, x.c, y.c, &newer.known, nullptr), rms_norm(x.cpp, x.cpp, y.cpp), &y);
+  newer.added = 1;
+  EXPECT_EQ(tkern_rms_norm(x.c, x.c, y.c, &newer.known, nullptr).code, TKERN_UNSUPPORTED);
+}
+
+TEST(CStructs, ErrorCarriesTheCppMessage) {
+  Array x(8), weight(7), y(8);
+  const tkern_status status = tkern_rms_norm(x.c, weight.c, y.c, nullptr, nullptr);
+  EXPECT_EQ(status.code, TKERN_INVALID_ARGUMENT);
+  EXPECT_STREQ(status.message, rms_norm(x.cpp, weight.cpp, y.cpp).message());
+}
+
+TEST(CStructs, ViewsAreSlicedAndTransposedInPlace) {
+  float data[24] = {};
+  const tkern_view cut =
+      tkern_transposed(tkern_slice(tkern_view_3d(data, TKERN_F32, 2, 3, 4), 1, 1, 2), 0, 1);
+  EXPECT_EQ(cut.data, data + 4);
+  EXPECT_EQ(std::vector<int64_t>(cut.extents, cut.extents + 3), (std::vector<int64_t>{2, 2, 4}));
+  EXPECT_EQ(std::vector<int64_t>(cut.strides, cut.strides + 3), (std::vector<int64_t>{4, 12, 1}));
+}
+
+TEST(CStructs, MalformedViewsAreRefusedEvenAsOptionalArguments) {
+  Array x(64), y(64);
+  tkern_view high_rank = x.c, unknown_format = x.c;
+  high_rank.rank = 5;
+  unknown_format.format = 1000;
+  auto options = initialized(tkern_softmax_options_init);
+  for (const tkern_view& bad :
+       {high_rank, unknown_format, tkern_slice(x.c, 1, 0, 1), tkern_slice(x.c, 0, 1, 64),
+        tkern_transposed(x.c, 0, -1), tkern_slice(tkern_view_1d(x.c.data, TKERN_Q8_0, 128), 0, 8, 64)}) {
+    options.mask = bad;
+    EXPECT_EQ(tkern_softmax(x.c, y.c, &options, nullptr).code, TKERN_INVALID_ARGUMENT);
+    EXPECT_EQ(tkern_convert(bad, y.c, nullptr, nullptr).code, TKERN_INVALID_ARGUMENT);
+  }
+}
+
+TEST(CStructs, ExecutorGetsTheTasks) {
+  Array x(512, 512), y(512, 512);
+  int tasks = 0;
+  const auto run = [](void* context, int count, tkern_task task, void* argument) {
+    *static_cast<int*>(context) = count;
+    while (count-- > 0) task(argument, count);
+  };
+  const tkern_executor executor{sizeof(executor), run, &tasks, 3, 0};
+  EXPECT_SAME(tkern_add(x.c, x.c, y.c, &executor), add(x.cpp, x.cpp, y.cpp), &y);
+  EXPECT_EQ(tasks, 3);
+}
+
+}  // namespace
+}  // namespace tkern::c_test
