@@ -1,0 +1,157 @@
+// Attention, with K and V always read from memory. Names hold heads/kv heads x head size/keys.
+#include "tkern/attention.h"
+
+#include <memory>
+
+#include "array.h"
+#include "measure.h"
+
+namespace bench {
+namespace {
+
+using tkern::Format;
+
+constexpr int64_t kPageSize = 16;
+
+struct Shape {
+  int64_t heads, kv_heads, dim, keys;
+  int64_t queries = 1;
+  int64_t batch = 1;
+
+  [[nodiscard]] std::string name() const {
+    using std::to_string;
+    std::string text = (queries == keys ? "prefill/" : "decode/") + to_string(heads) + "/" +
+                       to_string(kv_heads) + "x" + to_string(dim) + "/" + to_string(keys);
+    if (queries > 1 && queries < keys) text += "/queries:" + to_string(queries);
+    return batch > 1 ? text + "/batch:" + to_string(batch) : text;
+  }
+
+  [[nodiscard]] std::shared_ptr<tkern::ScratchBuffer> scratch() const {
+    return std::make_shared<tkern::ScratchBuffer>(tkern::attention_scratch_bytes(
+        {batch, batch * queries, keys, heads, dim, dim, keys / kPageSize}, threads()));
+  }
+
+  /// One query is limited by memory, and more by arithmetic. Causal prefill does half of the products.
+  [[nodiscard]] Case rated(const Kernel& kernel, Format format) const {
+    if (queries == 1)
+      return {kernel, static_cast<double>(2 * batch * kv_heads * keys * tkern::row_bytes(format, dim)),
+              Ceiling::read};
+    return {kernel, static_cast<double>((queries == keys ? 2 : 4) * batch * heads * queries * keys * dim),
+            Ceiling::fma};
+  }
+};
+
+Case dense(const Shape& s, Format format, bool with_page_mass = false) {
+  const Array q(Format::f32, {s.batch, s.heads, s.queries, s.dim}),
+      out(Format::f32, {s.batch, s.heads, s.queries, s.dim});
+  const Array k = cold_array(format, {s.batch, s.kv_heads, s.keys, s.dim});
+  const Array v = cold_array(format, {s.batch, s.kv_heads, s.keys, s.dim});
+  const Array mass(Format::f32, {s.batch, s.heads, s.queries, s.keys / kPageSize});
+  const auto kernel = [=, scratch = s.scratch()](int64_t turn, const tkern::Executor& executor) {
+    tkern::AttentionOptions options{true};
+    if (with_page_mass) options.page_mass = *mass, options.mass_page_size = kPageSize;
+    return tkern::attention(*q, k[turn], v[turn], *out, *scratch, options, executor);
+  };
+  return s.rated(kernel, format);
+}
+
+/// Decodes over `keys` keys with a window of s.keys. Each turn the sequence starts one window later.
+Case windowed(const Shape& s, int64_t keys) {
+  const int64_t turns =
+      cold_copies(static_cast<double>(s.kv_heads * s.keys * tkern::row_bytes(Format::f16, s.dim)));
+  const Array q(Format::f32, {1, s.heads, 1, s.dim}), out(Format::f32, {1, s.heads, 1, s.dim});
+  const Array k(Format::f16, {1, s.kv_heads, keys + turns * s.keys, s.dim}),
+      v(Format::f16, {1, s.kv_heads, keys + turns * s.keys, s.dim});
+  const auto scratch = Shape{s.heads, s.kv_heads, s.dim, keys}.scratch();
+  const auto kernel = [=](int64_t turn, const tkern::Executor& executor) {
+    tkern::AttentionOptions options{true};
+    options.window = s.keys;
+    const int64_t first = turn % turns * s.keys;
+    return tkern::attention(*q, (*k).slice(2, first, keys), (*v).slice(2, first, keys), *out, *scratch,
+                            options, executor);
+  };
+  return s.rated(kernel, Format::f16);
+}
+
+/// One sequence in shuffled f16 pages.
+struct Paged {
+  explicit Paged(const Shape& s)
+      : pages(s.keys / kPageSize),
+        q(Format::f32, {s.queries, s.heads, s.dim}),
+        out(Format::f32, {s.queries, s.heads, s.dim}),
+        k(cold_array(Format::f16, {pages, s.kv_heads, kPageSize, s.dim})),
+        v(cold_array(Format::f16, {pages, s.kv_heads, kPageSize, s.dim})),
+        order(shuffled(pages)),
+        scratch(s.scratch()) {}
+
+  int64_t pages;
+  Array q, out, k, v;
+  std::vector<int32_t> order;
+  std::shared_ptr<tkern::ScratchBuffer> scratch;
+};
+
+Case paged(const Shape& s) {
+  const auto kernel = [s, p = Paged(s)](int64_t turn, const tkern::Executor& executor) {
+    const int64_t starts[] = {0, s.queries};
+    const tkern::PageTable table{tkern::view(p.order.data(), 1, p.pages), tkern::view(&s.keys, 1),
+                                 tkern::view(starts, 2)};
+    return tkern::paged_attention(*p.q, p.k[turn], p.v[turn], table, *p.out, *p.scratch, {}, executor);
+  };
+  return s.rated(kernel, Format::f16);
+}
+
+Case block_lists(const Shape& s) {
+  const Paged p(s);
+  const int64_t copies = cold_copies(p.k.bytes());
+  auto blocks = std::make_shared<std::vector<tkern::KvBlock<void>>>();
+  for (int64_t i = 0; i < copies * p.pages; ++i) {
+    const int64_t copy = i / p.pages, page = p.order[static_cast<size_t>(i % p.pages)];
+    blocks->push_back({p.k[copy].slice(0, page, 1).data, p.v[copy].slice(0, page, 1).data,
+                       i % p.pages * kPageSize, kPageSize, kPageSize, Format::f16, Format::f16});
+  }
+  auto lists = std::make_shared<std::vector<tkern::BlockList<void>>>();
+  for (int64_t i = 0; i < copies * s.queries; ++i) {
+    lists->push_back({blocks->data() + i / s.queries * p.pages, p.pages, s.keys - s.queries + i % s.queries});
+  }
+  const auto kernel = [=, keep_alive = blocks](int64_t turn, const tkern::Executor& executor) {
+    return tkern::block_attention(*p.q, lists->data() + turn % copies * s.queries, s.queries, s.kv_heads,
+                                  *p.out, *p.scratch, {}, executor);
+  };
+  return s.rated(kernel, Format::f16);
+}
+
+}  // namespace
+
+void add_attention() {
+  const Shape prefill{32, 8, 128, 2048, 2048}, small_prefill{9, 3, 64, 2048, 2048};
+  const Shape decode{32, 8, 128, 4096}, long_decode{32, 8, 128, 32768}, small_decode{9, 3, 64, 2048};
+  const auto f16 = [](const Shape& s) { return dense(s, Format::f16).kernel; };
+
+  for (const Shape& s :
+       {Shape{9, 3, 64, 512, 512}, small_prefill, prefill, Shape{8, 2, 256, 2048, 2048}, small_decode, decode,
+        long_decode, Shape{32, 8, 128, 2048, 1, 16}, Shape{8, 2, 256, 8192}, Shape{32, 8, 128, 4096, 8}}) {
+    for (const Format format : {Format::f32, Format::f16, Format::bf16})
+      add(s.name() + "/" + name_of(format), [=] { return dense(s, format); });
+  }
+  for (const Shape& s : {small_prefill, small_decode, long_decode}) {
+    for (const Format format :
+         {Format::q8_0, Format::q4_0, Format::q4_1, Format::affine3, Format::affine2, Format::fp8_e4m3}) {
+      add(s.name() + "/" + name_of(format), [=] { return dense(s, format).against("f16", f16(s)); });
+    }
+  }
+  for (const Shape& s : {small_prefill, prefill, small_decode, decode, long_decode}) {
+    add(s.name() + "/pages_of_16", [=] { return paged(s).against("dense", f16(s)); });
+    add(s.name() + "/blocks_of_16", [=] { return block_lists(s).against("dense", f16(s)); });
+  }
+  for (const Shape& s : {decode, long_decode}) {
+    add(s.name() + "/page_mass", [=] { return dense(s, Format::f16, true).against("without", f16(s)); });
+  }
+  add("decode/32/8x128/131072/window:4096",
+      [=] { return windowed(decode, 131072).against("4096_keys", f16(decode)); });
+  for (const Shape& s : {Shape{8, 1, 128, 2048, 2048}, Shape{32, 1, 128, 32768}}) {
+    add(s.name() + "/threads",
+        [=] { return dense(s, Format::f16).against("one_thread", on_one_thread(f16(s))); });
+  }
+}
+
+}  // namespace bench
