@@ -59,6 +59,19 @@ TKERN_FN Status check_written_pages(const char* name, const KvStore& store, cons
   return {};
 }
 
+/// Where both sides are checked PageLists, the K and V of each written page must be apart.
+TKERN_FN Status check_listed_pages_apart(const KvWriteCall& call) {
+  for (int64_t token = 0; token < call.slots.width(); ++token) {
+    const int64_t slot = index_at(call.slots, token);
+    if (slot < 0) continue;
+    Tensor k_page, v_page;
+    TKERN_TRY(make_listed_page("k_pages", call.k.store, slot / call.k.store.page_size(), k_page));
+    TKERN_TRY(make_listed_page("v_pages", call.v.store, slot / call.k.store.page_size(), v_page));
+    TKERN_REQUIRE(!overlaps(v_page, k_page), "v_pages: overlaps k_pages");
+  }
+  return {};
+}
+
 TKERN_FN Status make_kv_write_call(const ConstAnyView& k, const ConstAnyView& v, const Pages& k_pages,
                                    const Pages& v_pages, const ConstAnyView& slots,
                                    const KvWriteOptions& options, Memory memory, KvWriteCall& call) {
@@ -80,18 +93,19 @@ TKERN_FN Status make_kv_write_call(const ConstAnyView& k, const ConstAnyView& v,
     TKERN_TRY(check_indices("slots", call.slots, -1, call.k.store.pages() * call.k.store.page_size() - 1));
   }
   const Tensor k_pool = pooled_memory(call.k.store);
-  const Tensor none;
+  const Tensor v_pool = call.k.store.list != nullptr ? pooled_memory(call.v.store) : Tensor{};
   for (const KvWriteSide* side : {&call.k, &call.v}) {
     const bool is_k = side == &call.k;
     TKERN_TRY(check_written_pages(is_k ? "k_pages" : "v_pages", side->store, call.slots, memory,
                                   {{"k", call.k.rows},
                                    {"v", call.v.rows},
                                    {"slots", call.slots},
-                                   {"k_pages", is_k ? none : k_pool},
+                                   {is_k ? "v_pages" : "k_pages", is_k ? v_pool : k_pool},
                                    {"fp8_scales.k", call.k.store.fp8_scales},
                                    {"fp8_scales.v", call.v.store.fp8_scales}}));
   }
-  return {};
+  const bool both_listed = call.k.store.list != nullptr && call.v.store.list != nullptr;
+  return both_listed && memory == Memory::host ? check_listed_pages_apart(call) : Status{};
 }
 
 TKERN_FN Status make_convert_call(const ConstAnyView& source, const AnyView& target,
