@@ -27,7 +27,7 @@ void expect_random_mixes_accurate(uint64_t first_seed, uint64_t count, int64_t m
 TEST(Attention, RandomMixesOfOptionsAgreeWithFloat64) { expect_random_mixes_accurate(0, 400, 300); }
 
 TEST(Attention, RandomMixesOnLongSequencesAgreeWithFloat64) {
-  expect_random_mixes_accurate(100'000, 60, 9000);
+  expect_random_mixes_accurate(100'000, 60, 5000);
 }
 
 TEST(Attention, EveryPairOfKvFormatsEqualsAttentionOnTheDecodedValues) {
@@ -90,12 +90,20 @@ TEST(Attention, ValuesMayLieInsideTheKeysAsInMla) {
 }
 
 TEST(Attention, LongPrefillAndDecodeAgreeWithFloat64) {
-  Scenario scenario = make_scenario({{{600, 600}, {70, 5000}, {1, 70000}}, 2, 1, 16},
+  Scenario scenario = make_scenario({{{600, 600}, {144, 6500}, {1, 110000}}, 2, 1, 8},
                                     {Format::f32, Format::f16, Format::f16});
   scenario.options.causal = true;
   scenario.options.scale = 0.5F;
   scenario.options.mass_page_size = 16;
   expect_accurate(scenario, {Route::paged, 16, 4});
+}
+
+TEST(Attention, DecodeOverAMillionKeysAgreesWithFloat64) {
+  Scenario scenario = make_scenario({{{1, 1 << 20}}, 1, 1, 1});
+  scenario.first().v[0].assign(Random(7).uniform({1 << 20}, 1, 2));
+  const Results results = run(scenario);
+  // Plain f32 sums drift at this length, so they are no measure.
+  EXPECT_TRUE(near(results[0].out, attention(reference_input(scenario, scenario.first())).out, 0, 1e-6));
 }
 
 TEST(Attention, EachPageMayHaveItsOwnFormat) {

@@ -62,7 +62,7 @@ void encode_group(Encoding encoding, const float* x, uint8_t* group) {
   const float bias = has_bias(encoding) ? *std::min_element(x, x + kGroup) : 0.0F;
   float scale = (*std::max_element(x, x + kGroup) - bias) / top;
   if (encoding == Encoding::q8_0) scale = std::abs(peak) / 127;
-  if (encoding == Encoding::q4_0) scale = peak / -8;
+  if (encoding == Encoding::q4_0) scale = (peak == 0 ? 0.0F : peak) / -8;  // zeros of either sign
   const float inverse = scale != 0 ? 1 / scale : 0;
 
   std::fill_n(group, bytes_of_group(encoding), 0);

@@ -1,0 +1,11 @@
+include(${PROJECT_SOURCE_DIR}/cmake/Ggml.cmake)
+if(NOT (TKERN_GGML_INCLUDE AND TKERN_GGML_BASE))
+  message(STATUS "ggml was not found, so the comparison with its quantizer is left out")
+  return()
+endif()
+
+add_executable(ggml_tests quantizer.cc)
+target_compile_options(ggml_tests PRIVATE -O0)
+target_include_directories(ggml_tests SYSTEM PRIVATE ${TKERN_GGML_INCLUDE})
+target_link_libraries(ggml_tests PRIVATE tkern_cpu_test_main tkern_warnings ${TKERN_GGML_BASE})
+add_test(NAME Ggml.QuantizerGivesTheSameBytes COMMAND ggml_tests --gtest_brief=1)

@@ -1,0 +1,69 @@
+#include "support/onnx.h"
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace tkern::test {
+namespace {
+
+const std::map<std::string, Format> kFormats = {{"F32", Format::f32},   {"F16", Format::f16},
+                                                {"BF16", Format::bf16}, {"BOOL", Format::boolean},
+                                                {"I32", Format::i32},   {"I64", Format::i64}};
+
+std::vector<uint8_t> read_bytes(std::ifstream& file, size_t offset, size_t count) {
+  std::vector<uint8_t> bytes(count);
+  file.seekg(static_cast<std::streamoff>(offset));
+  file.read(reinterpret_cast<char*>(bytes.data()), static_cast<std::streamsize>(count));
+  return bytes;
+}
+
+}  // namespace
+
+double OnnxCase::attribute(const std::string& key, double otherwise) const {
+  return attributes.count(key) != 0 ? attributes.at(key) : otherwise;
+}
+
+Array OnnxCase::input(const std::string& key) const {
+  return tensors.count("input." + key) != 0 ? tensors.at("input." + key) : Array();
+}
+
+AssertionResult OnnxCase::matches(const Array& got, const std::string& output) const {
+  const Array& want = tensors.at("output." + output);
+  return near(got, want.values(), 1e-7, want.format == Format::f32 ? 1e-5 : 1e-3) << " in " << name;
+}
+
+std::string onnx_folder() {
+  const char* folder = std::getenv("TKERN_ONNX_CASES");
+  return folder != nullptr ? folder : TKERN_ONNX_CASES;
+}
+
+std::vector<OnnxCase> onnx_cases(const std::string& op) {
+  std::vector<OnnxCase> cases;
+  for (const auto& entry : std::filesystem::directory_iterator(onnx_folder())) {
+    if (entry.path().extension() != ".safetensors") continue;
+    std::ifstream file(entry.path(), std::ios::binary);
+    file.exceptions(std::ios::failbit | std::ios::badbit);
+    uint64_t header_bytes = 0;
+    file.read(reinterpret_cast<char*>(&header_bytes), sizeof(header_bytes));
+    nlohmann::json header = nlohmann::json::parse(read_bytes(file, sizeof(header_bytes), header_bytes));
+    const nlohmann::json metadata = header.at("__metadata__");
+    header.erase("__metadata__");
+    if (metadata.at("op") != op) continue;
+
+    OnnxCase& loaded = cases.emplace_back();
+    loaded.name = entry.path().stem();
+    nlohmann::json::parse(metadata.at("attributes").get<std::string>()).get_to(loaded.attributes);
+    for (const auto& [key, tensor] : header.items()) {
+      const size_t begin = tensor.at("data_offsets").at(0);
+      const size_t end = tensor.at("data_offsets").at(1);
+      const Array values(kFormats.at(tensor.at("dtype")), tensor.at("shape").get<Shape>());
+      values.assign_bytes(read_bytes(file, sizeof(header_bytes) + header_bytes + begin, end - begin));
+      loaded.tensors[key] = values;
+    }
+  }
+  return cases;
+}
+
+}  // namespace tkern::test
