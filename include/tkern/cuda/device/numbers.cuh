@@ -79,4 +79,13 @@ TKERN_DEVICE_FN float warp_max(float value) {
   return value;
 }
 
+TKERN_DEVICE_FN int warp_highest(int value) {
+#if __CUDA_ARCH__ >= 800
+  value = __reduce_max_sync(kWholeWarp, value);
+#endif
+  return value;
+}
+
+TKERN_DEVICE_FN int warp_lowest(int value) { return -warp_highest(-value); }
+
 }  // namespace tkern::detail::gpu

@@ -1,0 +1,39 @@
+// The choice among the decode kernels.
+#pragma once
+
+#include "tkern/cuda/decode/page_mass.cuh"
+#include "tkern/cuda/decode/plain.cuh"
+#include "tkern/cuda/decode/tensor_core.cuh"
+#include "tkern/cuda/device/dispatch.h"
+
+namespace tkern::detail::gpu {
+
+template <Format T>
+TKERN_FN Status launch_tasks(const DecodePlan& plan, cudaStream_t stream) {
+  const AttentionCall& call = plan.call;
+  const int64_t blocks = call.sequences * plan.kv_heads * plan.task_lanes;
+  if constexpr (T != Format::f32) {
+    const int64_t dim = max_of(call.head_dim(), call.value_dim());
+    if (dim <= 64) return launch_on_tensor_cores<T, 64>(plan, blocks, stream);
+    if (dim <= 128) return launch_on_tensor_cores<T, 128>(plan, blocks, stream);
+    if (dim <= 256) return launch_on_tensor_cores<T, 256>(plan, blocks, stream);
+  }
+  return launch<attend_plainly<kTaskThreads>>({blocks, kTaskThreads, plain_shared_bytes(call)}, stream, plan);
+}
+
+/// Computes the sequences that the plan does not leave to the prefill kernel, and every row's page mass.
+template <FormatSet Queries>
+TKERN_FN Status enqueue(Compiled<Queries> /*formats*/, const DecodePlan& plan, cudaStream_t stream) {
+  const AttentionCall& call = plan.call;
+  if (plan.lists != nullptr)
+    TKERN_TRY(launch<sort_block_lists<kTaskThreads>>({call.sequences, kTaskThreads}, stream, plan));
+  if (call.page_mass.present()) TKERN_TRY(launch_page_mass<kTaskWarps>(plan, stream));
+  if (plan.leaves_prefill && call.addressing == Addressing::dense) return {};
+  TKERN_TRY(with_format<Queries>(
+      call.q.format, [&](auto format) { return launch_tasks<decltype(format)::value>(plan, stream); }));
+  if (plan.max_splits == 1) return {};
+  return launch<merge_splits<kTaskThreads>>({call.sequences * plan.query_lanes * call.heads(), kTaskThreads},
+                                            stream, plan);
+}
+
+}  // namespace tkern::detail::gpu

@@ -1,0 +1,86 @@
+// Reading rows of any format and alignment as f32.
+#pragma once
+
+#include <cstdint>
+
+#include "tkern/cuda/device/numbers.cuh"
+#include "tkern/spec/kv_store.h"
+#include "tkern/spec/page_formats.h"
+
+namespace tkern::detail::gpu {
+
+/// Channels that a thread handles at once: 16 bytes of f16 or bf16.
+inline constexpr int kOctet = 8;
+
+TKERN_SHARED_FN constexpr bool is_float(Format format) { return format <= Format::bf16; }
+
+TKERN_SHARED_FN bool is_aligned(const void* address, uintptr_t bytes) {
+  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
+
+/// Out of line, since it is long and only slow paths need it.
+[[maybe_unused]] __device__ __noinline__ static float value_at(const Byte* row, Format format, int channel,
+                                                               float fp8_scale) {
+  return is_float(format) ? load_float(row, format, channel) : decoded_at(format, row, channel, fp8_scale);
+}
+
+template <Format F>
+TKERN_DEVICE_FN void unpack_octet(const uint4& packed, float (&values)[kOctet]) {
+  const uint32_t pairs[] = {packed.x, packed.y, packed.z, packed.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 pair = unpack_pair<F>(pairs[i]);
+    values[2 * i] = pair.x, values[2 * i + 1] = pair.y;
+  }
+}
+
+template <Format F>
+TKERN_DEVICE_FN uint4 pack_octet(const float (&values)[kOctet]) {
+  return {pack_pair<F>(values[0], values[1]), pack_pair<F>(values[2], values[3]),
+          pack_pair<F>(values[4], values[5]), pack_pair<F>(values[6], values[7])};
+}
+
+/// Eight values from a multiple of 16 bytes.
+TKERN_DEVICE_FN void load_aligned_octet(const Byte* address, Format format, float (&values)[kOctet]) {
+  if (format == Format::f32) {
+    const float4 low = reinterpret_cast<const float4*>(address)[0];
+    const float4 high = reinterpret_cast<const float4*>(address)[1];
+    values[0] = low.x, values[1] = low.y, values[2] = low.z, values[3] = low.w;
+    values[4] = high.x, values[5] = high.y, values[6] = high.z, values[7] = high.w;
+    return;
+  }
+  const uint4 packed = *reinterpret_cast<const uint4*>(address);
+  if (format == Format::f16)
+    unpack_octet<Format::f16>(packed, values);
+  else
+    unpack_octet<Format::bf16>(packed, values);
+}
+
+/// The channels from `first`, a multiple of 8, with zeros from `dim` on.
+TKERN_DEVICE_FN void load_octet(const Byte* row, Format format, int first, int dim, float fp8_scale,
+                                float (&values)[kOctet]) {
+  if (is_float(format) && first + kOctet <= dim && is_aligned(row, 16)) {
+    return load_aligned_octet(row + first * stride_unit(format), format, values);
+  }
+#pragma unroll
+  for (int i = 0; i < kOctet; ++i)
+    values[i] = first + i < dim ? value_at(row, format, first + i, fp8_scale) : 0.0F;
+}
+
+/// q . k by one thread.
+TKERN_DEVICE_FN float dot_rows(const Byte* q, Format q_format, const Byte* k, Format k_format, int dim,
+                               float fp8_scale) {
+  float total = 0.0F;
+  for (int first = 0; first < dim; first += kOctet) {
+    float query[kOctet], key[kOctet];
+    load_octet(q, q_format, first, dim, 1.0F, query);
+    load_octet(k, k_format, first, dim, fp8_scale, key);
+    float sum = 0.0F;
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) sum = fmaf(query[i], key[i], sum);
+    total += sum;
+  }
+  return total;
+}
+
+}  // namespace tkern::detail::gpu

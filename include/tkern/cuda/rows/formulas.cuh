@@ -1,0 +1,53 @@
+// The arithmetic of the row kernels. Each rounding is spelled out, so that fused passes get the same bits.
+#pragma once
+
+#include "tkern/cuda/device/kv_values.cuh"
+#include "tkern/spec/activation.h"
+#include "tkern/spec/norm.h"
+
+namespace tkern::detail::gpu {
+
+TKERN_DEVICE_FN float sigmoid(float x) {
+  const float small = expf(-fabsf(x));
+  return __fdividef(x < 0.0F ? small : 1.0F, 1.0F + small);
+}
+
+/// x * share, and 0 even for -inf when the share is 0.
+TKERN_DEVICE_FN float share_of(float x, float share) { return share == 0.0F ? 0.0F : x * share; }
+
+TKERN_DEVICE_FN float silu(float x) { return share_of(x, sigmoid(x)); }
+
+TKERN_DEVICE_FN float sum_of_squares(const float (&values)[kOctet], float prescale) {
+  float sum = 0.0F;
+#pragma unroll
+  for (const float value : values) sum = fmaf(__fmul_rn(value, prescale), __fmul_rn(value, prescale), sum);
+  return sum;
+}
+
+/// A row is multiplied by `prescale`, a power of two that keeps its squares in range, and then by `inverse`.
+struct NormScale {
+  float prescale = 1.0F, inverse = 0.0F;
+
+  /// Takes the row's sum of prescaled squares. If they left f32's range it picks a prescale and returns
+  /// false: sum them again.
+  __device__ __forceinline__ bool settle(float squares, int width, float eps) {
+    const float mean =
+        fmaf(__fmul_rn(eps, prescale), prescale, __fdiv_rn(squares, static_cast<float>(width)));
+    inverse = __frsqrt_rn(mean);
+    if (prescale != 1.0F || !(mean == kInfinity || mean < 0x1p-90F)) return true;
+    prescale = mean == kInfinity ? 0x1p-80F : 0x1p90F;
+    return false;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ float apply(float x, float weight, float weight_offset) const {
+    return __fmul_rn(__fmul_rn(__fmul_rn(x, prescale), inverse), __fadd_rn(weight, weight_offset));
+  }
+};
+
+TKERN_DEVICE_FN void rotate_pair(float& a, float& b, float cos, float sin) {
+  const float first = fmaf(a, cos, -__fmul_rn(b, sin));
+  b = fmaf(b, cos, __fmul_rn(a, sin));
+  a = first;
+}
+
+}  // namespace tkern::detail::gpu

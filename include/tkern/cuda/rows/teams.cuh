@@ -1,0 +1,76 @@
+// Teams of threads that reduce over one row, which they keep in registers if it has up to 16384 elements.
+#pragma once
+
+#include <cstdint>
+
+#include "tkern/cuda/rows/octets.cuh"
+
+namespace tkern::detail::gpu {
+
+inline constexpr int kThreadOctets = 4;  // 64 bytes of 16-bit values in flight for each thread
+inline constexpr int kLargestTeam = 512;
+inline constexpr int kSharedBlockThreads = 128;  // of a block that holds several teams
+
+/// log2 of the threads in the team for a row.
+TKERN_SHARED_FN int team_bits(int64_t width) {
+  int bits = 0;
+  while (1 << bits < kLargestTeam && int64_t{kThreadOctets * kOctet} << bits < width) ++bits;
+  return bits;
+}
+
+/// A team larger than a warp is a block.
+struct Teams {
+  RowNumbers rows;
+  int bits;
+  int width;
+  int batches;  ///< Loads of kThreadOctets that each thread needs for its row.
+
+  [[nodiscard]] TKERN_HOST_MEMBER LaunchShape shape() const {
+    const int threads = 1 << bits > kWarpSize ? 1 << bits : kSharedBlockThreads;
+    return {ceil_div(int64_t{rows.count}, threads >> bits), threads};
+  }
+
+  [[nodiscard]] __device__ __forceinline__ uint32_t row_number() const {
+    return blockIdx.x * (blockDim.x >> bits) + (threadIdx.x >> bits);
+  }
+
+  /// The first element of one of this thread's octets.
+  [[nodiscard]] __device__ __forceinline__ int first(int batch, int octet) const {
+    return (((batch * kThreadOctets + octet) << bits) + static_cast<int>(threadIdx.x & ((1U << bits) - 1))) *
+           kOctet;
+  }
+};
+
+TKERN_FN Teams teams_for(const Tensor& tensor) {
+  const int bits = team_bits(tensor.width());
+  return {row_numbers(tensor), bits, static_cast<int>(tensor.width()),
+          static_cast<int>(ceil_div(tensor.width(), kThreadOctets * kOctet << bits))};
+}
+
+/// Combines the values of aligned runs of 2^bits lanes. A whole warp calls it.
+template <class Combine>
+TKERN_DEVICE_FN float reduce_lanes(int bits, float value, const Combine& combine) {
+#pragma unroll
+  for (int bit = 0; bit < 5; ++bit) {
+    if (bit < bits) value = combine(value, __shfl_xor_sync(kWholeWarp, value, 1 << bit));
+  }
+  return value;
+}
+
+/// Combines a team's values, with the same result in all its threads. A whole block calls it.
+template <class Combine>
+TKERN_DEVICE_FN float reduce_team(int bits, float value, const Combine& combine) {
+  __shared__ float warp_values[kLargestTeam / kWarpSize];
+  value = reduce_lanes(bits, value, combine);
+  if (bits <= 5) return value;
+  __syncthreads();
+  if (lane_index() == 0) warp_values[warp_index()] = value;
+  __syncthreads();
+  return reduce_lanes(bits - 5, warp_values[lane_index() & ((1 << (bits - 5)) - 1)], combine);
+}
+
+struct Plus {
+  __device__ __forceinline__ float operator()(float a, float b) const { return __fadd_rn(a, b); }
+};
+
+}  // namespace tkern::detail::gpu

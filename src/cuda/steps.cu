@@ -1,0 +1,12 @@
+#include "precompiled.cuh"
+#include "tkern/cuda/decode/merge.cuh"
+#include "tkern/cuda/decode/page_steps.cuh"
+#include "tkern/cuda/rows/softmax.cuh"
+
+namespace tkern::detail::gpu {
+
+template Status run_precompiled(const SoftmaxCall&, cudaStream_t);
+template Status run_precompiled(const MergeCall&, cudaStream_t);
+template Status run_precompiled(const PageStepCall&, cudaStream_t);
+
+}  // namespace tkern::detail::gpu
