@@ -1,0 +1,167 @@
+#include "config.h"
+
+#include <map>
+#include <string>
+
+#include "json.h"
+
+namespace engine {
+namespace {
+
+constexpr int64_t kLargestSize = int64_t{1} << 24;
+
+int64_t size_field(const Json& json, const char* key, int64_t fallback = 0, int64_t largest = kLargestSize) {
+  const int64_t size = fallback > 0 ? field(json, key, fallback) : field<int64_t>(json, key);
+  if (size < 1 || size > largest) fail(key, " must be 1 to ", largest, ", not ", size);
+  return size;
+}
+
+template <class T>
+T choose(const char* key, const std::string& name, const std::map<std::string, T>& choices) {
+  if (choices.contains(name)) return choices.at(name);
+  std::string known;
+  for (const auto& choice : choices) known += (known.empty() ? "" : ", ") + choice.first;
+  fail(key, " \"", name, "\" is not supported; use one of ", known);
+}
+
+std::vector<int64_t> end_tokens(const Json& json) {
+  if (!has(json, "eos_token_id")) return {};
+  const Json& tokens = json["eos_token_id"];
+  return as<std::vector<int64_t>>(tokens.is_array() ? tokens : Json::array({tokens}), "eos_token_id");
+}
+
+/// transformers 4 saves rope_theta beside rope_scaling; transformers 5 saves everything in rope_parameters.
+void parse_rope(const Json& json, ModelConfig& config) {
+  using tkern::RopeScaling;
+  Json fields = Json::object();
+  for (const char* key : {"rope_parameters", "rope_scaling"}) {
+    if (!has(json, key)) continue;
+    if (!json[key].is_object()) fail(key, " must be an object or null, not ", json[key].dump());
+    if (!json[key].empty()) fields = json[key];
+  }
+  for (const Json& value : fields) {
+    if (value.is_object()) fail("rope_parameters for each layer type are not supported");
+  }
+  if (field(fields, "partial_rotary_factor", field(json, "partial_rotary_factor", 1.0)) != 1.0) {
+    fail("partial_rotary_factor must be 1: Llama and Qwen3 rotate the whole head");
+  }
+  tkern::RopeConfig& rope = config.rope;
+  const auto type = field(fields, "rope_type", field<std::string>(fields, "type", "default"));
+  rope.scaling = choose<RopeScaling>("rope_type", type,
+                                     {{"default", RopeScaling::none},
+                                      {"linear", RopeScaling::linear},
+                                      {"dynamic", RopeScaling::dynamic},
+                                      {"llama3", RopeScaling::llama3},
+                                      {"yarn", RopeScaling::yarn},
+                                      {"longrope", RopeScaling::longrope}});
+  const Json none = Json::object();
+  const double saved_theta =
+      field(has(json, "rope_parameters") ? json["rope_parameters"] : none, "rope_theta", 0.0);
+  if (saved_theta != 0.0 && !has(fields, "rope_theta") && !has(json, "rope_theta")) {
+    fail("rope_scaling hides the rope_theta of rope_parameters; move its fields into rope_parameters");
+  }
+  rope.theta = field(fields, "rope_theta", field(json, "rope_theta", rope.theta));
+  rope.factor = field(fields, "factor", rope.factor);
+  rope.original_max_positions = field(json, "original_max_position_embeddings",
+                                      field(fields, "original_max_position_embeddings", rope.max_positions));
+  rope.low_freq_factor = field(fields, "low_freq_factor", rope.low_freq_factor);
+  rope.high_freq_factor = field(fields, "high_freq_factor", rope.high_freq_factor);
+  rope.beta_fast = field(fields, "beta_fast", rope.beta_fast);
+  rope.beta_slow = field(fields, "beta_slow", rope.beta_slow);
+  rope.truncate = field(fields, "truncate", rope.truncate);
+  rope.attention_factor = field(fields, "attention_factor", rope.attention_factor);
+  rope.mscale = field(fields, "mscale", rope.mscale);
+  rope.mscale_all_dim = field(fields, "mscale_all_dim", rope.mscale_all_dim);
+  if (rope.scaling == RopeScaling::longrope) {
+    for (const double factor : field<std::vector<double>>(fields, "short_factor"))
+      config.short_factors.push_back(static_cast<float>(factor));
+    for (const double factor : field<std::vector<double>>(fields, "long_factor"))
+      config.long_factors.push_back(static_cast<float>(factor));
+  }
+  static_cast<void>(config.frequencies(1));  // to throw now if a setting is wrong
+}
+
+void parse_qwen3_windows(const Json& json, ModelConfig& config) {
+  const bool unset = json.contains("sliding_window") && json["sliding_window"].is_null();
+  if (!field(json, "use_sliding_window", false) || unset) return;
+  const int64_t window = size_field(json, "sliding_window", 4096);
+  const auto types = field<std::vector<std::string>>(json, "layer_types", {});
+  if (!types.empty() && types.size() != config.windows.size())
+    fail("layer_types must have one entry for each layer");
+  for (size_t layer = 0; layer < config.windows.size(); ++layer) {
+    const bool slides = types.empty()
+                            ? static_cast<int64_t>(layer) >= field<int64_t>(json, "max_window_layers", 28)
+                            : choose<bool>("layer_types", types[layer],
+                                           {{"full_attention", false}, {"sliding_attention", true}});
+    if (slides) config.windows[layer] = window;
+  }
+}
+
+}  // namespace
+
+tkern::RopeFrequencies ModelConfig::frequencies(int64_t length) const {
+  tkern::RopeConfig settings = rope;
+  settings.length = length;
+  settings.short_factors = tkern::view(short_factors.data(), short_factors.size());
+  settings.long_factors = tkern::view(long_factors.data(), long_factors.size());
+  tkern::RopeFrequencies result;
+  const tkern::Status status = tkern::rope_frequencies(settings, head_dim, result);
+  if (!status.ok()) fail("RoPE ", status.message());
+  return result;
+}
+
+ModelConfig parse_config(std::string_view text) {
+  using tkern::Activation;
+  const Json json = parse_object(text);
+  const bool qwen3 =
+      choose<bool>("model_type", field<std::string>(json, "model_type"), {{"llama", false}, {"qwen3", true}});
+  if (has(json, "quantization_config")) fail("quantization_config: quantized weights are not supported");
+  if (field(json, "rope_interleaved", false)) fail("rope_interleaved: is not supported");
+
+  // Where a field may be left out, the fallback is that of transformers.
+  ModelConfig config;
+  config.vocab = size_field(json, "vocab_size");
+  config.hidden = size_field(json, "hidden_size");
+  config.intermediate = size_field(json, "intermediate_size");
+  config.layers = size_field(json, "num_hidden_layers", 0, 4096);
+  config.heads = size_field(json, "num_attention_heads");
+  config.kv_heads = size_field(json, "num_key_value_heads", config.heads);
+  config.head_dim = size_field(json, "head_dim", qwen3 ? 128 : config.hidden / config.heads, 1024);
+  if (config.heads % config.kv_heads != 0) {
+    fail("num_attention_heads (", config.heads, ") must be a multiple of num_key_value_heads (",
+         config.kv_heads, ")");
+  }
+  config.tied_embeddings = field(json, "tie_word_embeddings", false);
+  config.attention_bias = field(json, "attention_bias", false);
+  config.mlp_bias = !qwen3 && field(json, "mlp_bias", false);
+  config.head_norms = qwen3;
+  const double eps = field(json, "rms_norm_eps", 1e-6);
+  if (eps < 0.0 || eps > 1.0) fail("rms_norm_eps must be 0 to 1, not ", eps);
+  config.eps = static_cast<float>(eps);
+  config.activation = choose<Activation>("hidden_act", field<std::string>(json, "hidden_act", "silu"),
+                                         {{"silu", Activation::silu},
+                                          {"swish", Activation::silu},
+                                          {"gelu", Activation::gelu_erf},
+                                          {"gelu_new", Activation::gelu_tanh},
+                                          {"gelu_pytorch_tanh", Activation::gelu_tanh},
+                                          {"relu", Activation::relu}});
+  config.end_tokens = end_tokens(json);
+  config.rope.max_positions = field<int64_t>(json, "max_position_embeddings", qwen3 ? 32768 : 2048);
+  parse_rope(json, config);
+  config.windows.resize(static_cast<size_t>(config.layers));
+  if (qwen3) parse_qwen3_windows(json, config);
+  return config;
+}
+
+ModelConfig read_config(const std::filesystem::path& folder) {
+  ModelConfig config = parse_file(folder / "config.json", parse_config);
+  const std::filesystem::path generation = folder / "generation_config.json";
+  if (std::filesystem::exists(generation)) {
+    const auto tokens =
+        parse_file(generation, [](std::string_view text) { return end_tokens(parse_object(text)); });
+    if (!tokens.empty()) config.end_tokens = tokens;
+  }
+  return config;
+}
+
+}  // namespace engine

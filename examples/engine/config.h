@@ -1,0 +1,33 @@
+// A model's settings, from its Hugging Face config.json.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "tkern/layers/arguments.h"
+
+namespace engine {
+
+struct ModelConfig {
+  int64_t vocab = 0, hidden = 0, intermediate = 0, layers = 0, heads = 0, kv_heads = 0, head_dim = 0;
+  bool tied_embeddings = false, attention_bias = false, mlp_bias = false, head_norms = false;
+  float eps = 0.0F;
+  tkern::Activation activation = tkern::Activation::silu;
+  std::vector<int64_t> windows;     ///< For each layer; 0 for full attention.
+  std::vector<int64_t> end_tokens;  ///< Any of these ends a text.
+  tkern::RopeConfig rope;
+  std::vector<float> short_factors, long_factors;
+
+  /// For a sequence of `length` tokens, on which dynamic and longrope scaling depend.
+  [[nodiscard]] tkern::RopeFrequencies frequencies(int64_t length) const;
+};
+
+/// Throws for anything that would make the model compute something other than this engine does.
+ModelConfig parse_config(std::string_view text);
+
+/// config.json, and the end tokens of generation_config.json if there is one.
+ModelConfig read_config(const std::filesystem::path& folder);
+
+}  // namespace engine
