@@ -1,0 +1,72 @@
+// Norms, gates, softmax and the other kernels that work row by row.
+#include "call.h"
+
+namespace tkern::python {
+namespace {
+
+NormOptions read_norm_options(Call& call) { return {call.single("eps"), call.single("weight_offset")}; }
+
+void rms_norm(Call& call) {
+  const AnyView x = call.input("x"), weight = call.input("weight"), out = call.output("out");
+  call.run(&Backend::rms_norm, x, weight, out, read_norm_options(call));
+}
+
+void add_rms_norm(Call& call) {
+  const AnyView x = call.input("x"), update = call.input("update"), weight = call.input("weight");
+  const AnyView sum = call.optional_output("out[0]"), out = call.output("out[1]");
+  call.run(&Backend::add_rms_norm, x, update, weight, sum, out, read_norm_options(call));
+}
+
+void gated_rms_norm(Call& call) {
+  const AnyView x = call.input("x"), gate = call.input("gate"), weight = call.input("weight");
+  const AnyView out = call.output("out");
+  call.run(&Backend::gated_rms_norm, x, gate, weight, out, read_norm_options(call));
+}
+
+void gated_activation(Call& call) {
+  const AnyView gate = call.input("gate"), up = call.optional_input("up"), out = call.output("out");
+  const int activation =
+      call.choice("activation", {"silu", "gelu_erf", "gelu_tanh", "relu", "sigmoid", "clamped_silu"});
+  const GateOptions options{static_cast<Activation>(activation), call.single("alpha"), call.single("limit"),
+                            call.flag("interleaved")};
+  call.run(&Backend::gated_activation, gate, up, out, options);
+}
+
+void softmax(Call& call) {
+  const AnyView scores = call.input("scores"), mask = call.optional_input("mask"), out = call.output("out");
+  call.run(&Backend::softmax, scores, out, SoftmaxOptions{call.single("scale"), mask, call.flag("causal")});
+}
+
+void hadamard(Call& call) {
+  const AnyView x = call.input("x"), out = call.output("out");
+  call.run(&Backend::hadamard, x, out);
+}
+
+void linear(Call& call) {
+  const AnyView x = call.input("x"), weight = call.input("weight"), bias = call.optional_input("bias");
+  call.run(&Backend::linear, x, weight, call.output("out"), LinearOptions{bias});
+}
+
+void convert(Call& call) {
+  const Stored x = call.stored("x"), out = call.stored("out", Access::write);
+  call.run(&Backend::convert, x.view, out.view, ConvertOptions{x.scale, out.scale});
+}
+
+}  // namespace
+
+void define_row_kernels(nb::module_& module) {
+  const std::string norm = "Tensor! out, float eps, float weight_offset)";
+  define(module, "rms_norm(Tensor x, Tensor weight, " + norm, rms_norm);
+  define(module, "add_rms_norm(Tensor x, Tensor update, Tensor weight, Tensor!? sum, " + norm, add_rms_norm);
+  define(module, "gated_rms_norm(Tensor x, Tensor gate, Tensor weight, " + norm, gated_rms_norm);
+  define(module,
+         "gated_activation(Tensor gate, Tensor? up, Tensor! out, str activation, float alpha, float limit, "
+         "bool interleaved)",
+         gated_activation);
+  define(module, "softmax(Tensor scores, Tensor? mask, Tensor! out, float scale, bool causal)", softmax);
+  define(module, "hadamard(Tensor x, Tensor! out)", hadamard);
+  define(module, "linear(Tensor x, Tensor weight, Tensor? bias, Tensor! out)", linear);
+  define(module, "convert(Stored x, Stored! out)", convert);
+}
+
+}  // namespace tkern::python

@@ -1,0 +1,342 @@
+"""Fused attention over dense, ragged, paged and block-list KV."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, overload
+
+from ._arrays import Array, ArrayT, Indices, Library, as_indices, as_pair, as_starts, library_of, shape_of
+from ._core import BlockList, Trace
+from ._formats import Pages, Stored
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Block(NamedTuple):
+    """Contiguous k and v of [kv head, capacity, dim], whose first `length` slots are in use."""
+
+    k: Stored
+    v: Stored
+    first_position: int
+    length: int
+
+
+class Options(TypedDict, total=False):
+    """The keywords that all four functions share; `attention` describes them."""
+
+    causal: bool
+    scale: float | None
+    query_start: int | None
+    window: int | None
+    softcap: float | None
+    alibi_slopes: Array | None
+    sinks: Array | None
+    out: Array | None
+    query_positions: Indices | None
+    chunk: int | None
+    page_mass: Array | None
+    mass_page_size: int | None
+    chunk_invariant: bool
+    trace: Trace | None
+
+
+class _WithMask(Options, total=False):
+    mask: Array | None
+
+
+class _PagedOptions(_WithMask, total=False):
+    page_starts: Indices | None
+    last_page_lens: Indices | None
+
+
+def _attend(
+    library: Library,
+    kernel: Any,
+    q: Any,
+    kv: tuple[Any, ...],
+    value_dim: int,
+    /,
+    *,
+    mask: Any = None,
+    causal: bool = True,
+    scale: float | None = None,
+    query_start: int | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Any = None,
+    sinks: Any = None,
+    return_lse: bool = False,
+    out: Any = None,
+    query_positions: Any = None,
+    chunk: int | None = None,
+    page_mass: Any = None,
+    mass_page_size: int | None = None,
+    chunk_invariant: bool = False,
+    trace: Trace | None = None,
+) -> Any:
+    if out is None:
+        out = library.empty(q, (*q.shape[:-1], value_dim))
+    lse = library.empty(q, q.shape[:-1], library.float32) if return_lse else None
+    if query_positions is not None:
+        query_positions = as_indices(library, q, query_positions, "query_positions")
+    kernel(
+        q, *kv, out, lse, mask, causal, scale, query_start, query_positions, window, chunk, softcap,
+        alibi_slopes, sinks, page_mass, mass_page_size, chunk_invariant, trace,
+    )  # fmt: skip
+    return (out, lse) if return_lse else out
+
+
+@overload
+def attention(
+    q: ArrayT,
+    k: Stored,
+    v: Stored,
+    mask: Array | None = None,
+    *,
+    return_lse: Literal[False] = False,
+    kv_lens: Indices | None = None,
+    **options: Unpack[Options],
+) -> ArrayT: ...
+@overload
+def attention(
+    q: ArrayT,
+    k: Stored,
+    v: Stored,
+    mask: Array | None = None,
+    *,
+    return_lse: Literal[True],
+    kv_lens: Indices | None = None,
+    **options: Unpack[Options],
+) -> tuple[ArrayT, ArrayT]: ...
+def attention(
+    q: Array,
+    k: Stored,
+    v: Stored,
+    mask: Array | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    query_start: int | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Array | None = None,
+    sinks: Array | None = None,
+    return_lse: bool = False,
+    out: Array | None = None,
+    kv_lens: Indices | None = None,
+    query_positions: Indices | None = None,
+    chunk: int | None = None,
+    page_mass: Array | None = None,
+    mass_page_size: int | None = None,
+    chunk_invariant: bool = False,
+    trace: Trace | None = None,
+) -> Any:
+    """softmax(softcap(scale * q . k) + alibi + mask) . v, without storing the scores.
+
+    q is [batch, head, token, dim]. k and v are [batch, kv head, key, dim]; they may have fewer heads, another
+    type, or come from `quantize`, and v another head size. A row that sees no key gives zeros.
+
+    mask:            additive (-inf excludes) or bool (True keeps); broadcasts to [batch, head, token, key].
+    causal:          hides the keys after each query.
+    scale:           defaults to 1 / sqrt(dim).
+    query_start:     the first query's position. By default the queries are the last tokens.
+    window:          keeps the keys with |query - key| < window.
+    softcap:         a score s becomes softcap * tanh(s / softcap).
+    alibi_slopes:    [head]; adds -slope * |query - key|.
+    sinks:           [head]; one more logit, in the denominator only.
+    return_lse:      returns (out, log-sum-exp), the second float32 [batch, head, token].
+    kv_lens:         [batch]; how many of each sequence's keys are in use.
+    query_positions: [token] or [batch, token], instead of query_start.
+    chunk:           keeps the keys with key // chunk == query // chunk.
+    page_mass:       float32 [batch, head, token, page], to receive each page's share of the attention.
+    mass_page_size:  the keys in each entry of page_mass.
+    chunk_invariant: gives a token the same bits however its sequence is cut into prefill and decode calls.
+    trace:           a Trace that counts the work.
+    """
+    library = library_of(q, "q")
+    if kv_lens is not None:
+        kv_lens = as_indices(library, q, kv_lens, "kv_lens")
+    # This repeats _attend, since one more Python call shows in a small attention's time.
+    if out is None:
+        out = library.empty(q, (*q.shape[:-1], shape_of(v, "v")[-1]))
+    lse = library.empty(q, q.shape[:-1], library.float32) if return_lse else None
+    if query_positions is not None:
+        query_positions = as_indices(library, q, query_positions, "query_positions")
+    library.kernels(q).attention(
+        q, k, v, kv_lens, out, lse, mask, causal, scale, query_start, query_positions, window, chunk, softcap,
+        alibi_slopes, sinks, page_mass, mass_page_size, chunk_invariant, trace,
+    )  # fmt: skip
+    return (out, lse) if return_lse else out
+
+
+@overload
+def ragged_attention(
+    q: ArrayT,
+    k: Stored,
+    v: Stored,
+    kv_lens: Indices,
+    query_lens: Indices | None = None,
+    *,
+    return_lse: Literal[False] = False,
+    **options: Unpack[_WithMask],
+) -> ArrayT: ...
+@overload
+def ragged_attention(
+    q: ArrayT,
+    k: Stored,
+    v: Stored,
+    kv_lens: Indices,
+    query_lens: Indices | None = None,
+    *,
+    return_lse: Literal[True],
+    **options: Unpack[_WithMask],
+) -> tuple[ArrayT, ArrayT]: ...
+def ragged_attention(
+    q: Array,
+    k: Stored,
+    v: Stored,
+    kv_lens: Indices,
+    query_lens: Indices | None = None,
+    *,
+    causal: bool = False,
+    **options: Any,
+) -> Any:
+    """Attention over sequences that lie end to end, with `attention`'s keywords.
+
+    q is [token, head, dim], with one token for each sequence unless `query_lens` says otherwise. k and v are
+    [key, kv head, dim]. A mask is [key], [token, key] or [token, head, key], by each sequence's own keys.
+    """
+    library = library_of(q, "q")
+    starts = as_starts(library, q, query_lens, "query_lens"), as_starts(library, q, kv_lens, "kv_lens")
+    kernel = library.kernels(q).ragged_attention
+    return _attend(library, kernel, q, (k, v, *starts), shape_of(v, "v")[-1], causal=causal, **options)
+
+
+@overload
+def paged_attention(
+    q: ArrayT,
+    k_pages: Pages,
+    v_pages: Pages,
+    block_table: Indices,
+    kv_lens: Indices | None,
+    query_lens: Indices | None = None,
+    *,
+    return_lse: Literal[False] = False,
+    **options: Unpack[_PagedOptions],
+) -> ArrayT: ...
+@overload
+def paged_attention(
+    q: ArrayT,
+    k_pages: Pages,
+    v_pages: Pages,
+    block_table: Indices,
+    kv_lens: Indices | None,
+    query_lens: Indices | None = None,
+    *,
+    return_lse: Literal[True],
+    **options: Unpack[_PagedOptions],
+) -> tuple[ArrayT, ArrayT]: ...
+def paged_attention(
+    q: Array,
+    k_pages: Pages,
+    v_pages: Pages,
+    block_table: Indices,
+    kv_lens: Indices | None,
+    query_lens: Indices | None = None,
+    *,
+    page_starts: Indices | None = None,
+    last_page_lens: Indices | None = None,
+    **options: Any,
+) -> Any:
+    """Prefill chunks and decode tokens over a paged cache, with `attention`'s keywords. Causal by default.
+
+    q is [token, head, dim]: sequences end to end, one token each unless `query_lens` says otherwise. The
+    pages are [page, kv head, slot, dim], or a PageList if each has its own format. `block_table` is
+    [sequence, page], and `kv_lens` counts each sequence's keys, those of these queries included. A mask is
+    [key], [token, key] or [token, head, key], and page_mass is [token, head, page].
+
+    In the CSR form `block_table` is flat and `page_starts` [sequence + 1] divides it; then `last_page_lens`
+    may be given instead of `kv_lens`.
+    """
+    library = library_of(q, "q")
+    tables = (
+        as_indices(library, q, block_table, "block_table"),
+        as_indices(library, q, kv_lens, "kv_lens"),
+        as_starts(library, q, query_lens, "query_lens"),
+        as_indices(library, q, page_starts, "page_starts"),
+        as_indices(library, q, last_page_lens, "last_page_lens"),
+    )
+    sample = v_pages[0] if isinstance(v_pages, (list, tuple)) and v_pages else v_pages
+    kernel = library.kernels(q).paged_attention
+    return _attend(
+        library, kernel, q, (k_pages, v_pages, *tables), shape_of(sample, "v_pages")[-1], **options
+    )
+
+
+@overload
+def block_attention(
+    q: ArrayT,
+    blocks: Sequence[BlockList | Sequence[Block]],
+    positions: Sequence[int] | Array,
+    *,
+    return_lse: Literal[False] = False,
+    **options: Unpack[_WithMask],
+) -> ArrayT: ...
+@overload
+def block_attention(
+    q: ArrayT,
+    blocks: Sequence[BlockList | Sequence[Block]],
+    positions: Sequence[int] | Array,
+    *,
+    return_lse: Literal[True],
+    **options: Unpack[_WithMask],
+) -> tuple[ArrayT, ArrayT]: ...
+def block_attention(q: Array, blocks: Sequence[Any], positions: Any, **options: Any) -> Any:
+    """Each query attends to its own list of blocks, with `attention`'s keywords. Causal by default.
+
+    q is [token, head, dim]; `blocks` has a BlockList, or a list of Blocks, for each token, and `positions`
+    its absolute position. Blocks may be unordered, empty or leave gaps. Neighboring tokens that are given the
+    very same list read each block once. A mask counts keys in position order, without the gaps.
+    """
+    library = library_of(q, "q")
+    if not isinstance(blocks, (list, tuple)):
+        raise TypeError(f"blocks: must be a list with an entry for each token, not {type(blocks).__name__}")
+    distinct = {id(each): each for each in blocks}
+    prepared = {
+        key: each if isinstance(each, BlockList) else BlockList(each) for key, each in distinct.items()
+    }
+    value_dim = max((each.value_dim for each in prepared.values()), default=0) or shape_of(q, "q")[-1]
+    kv = (
+        [prepared[id(each)] for each in blocks],
+        positions.tolist() if hasattr(positions, "tolist") else positions,
+    )
+    return _attend(library, library.kernels(q).block_attention, q, kv, value_dim, **options)
+
+
+def merge_attention(
+    outs: Sequence[ArrayT] | ArrayT,
+    lses: Sequence[Array] | Array,
+    *,
+    out: tuple[ArrayT, ArrayT] | None = None,
+) -> tuple[ArrayT, ArrayT]:
+    """Attention over all the keys, and its log-sum-exp, from those over separate sets of keys.
+
+    `outs` and `lses` are lists, or arrays whose first axis counts the parts. Give sinks to exactly one part.
+    """
+    parts, sums = _as_list(outs, "outs"), _as_list(lses, "lses")
+    if not parts:
+        raise ValueError("outs: must hold at least one part")
+    like = parts[0]
+    library = library_of(like, "outs")
+    if out is None:
+        out = library.empty_like(like), library.empty(like, like.shape[:-1], library.float32)
+    merged, lse = as_pair(out)
+    library.kernels(like).merge_attention(parts, sums, merged, lse)
+    return merged, lse
+
+
+def _as_list(parts: Any, name: str) -> list[Any]:
+    if not isinstance(parts, (list, tuple)):
+        shape_of(parts, name)
+    return list(parts)

@@ -1,0 +1,40 @@
+"""PyTorch as a Library. It is imported with the first tensor, so that NumPy users never load PyTorch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+from torch.jit import is_tracing
+
+from . import _core
+from ._arrays import Library
+from .ops import traceable_kernels
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+class _Torch:
+    float32: Any = torch.float32
+    uint8: Any = torch.uint8
+
+    def kernels(self, like: Any) -> Any:
+        # The dispatcher costs several microseconds, so it is used only where something watches it.
+        if is_compiling() or type(like) not in _PLAIN or is_tracing():
+            return traceable_kernels
+        return _core
+
+    def empty(self, like: Any, shape: Sequence[int], dtype: Any = None) -> Any:
+        return like.new_empty(size=shape, dtype=dtype)  # by position, a shape takes twice as long to parse
+
+    def empty_like(self, like: Any) -> Any:
+        return torch.empty_like(like, memory_format=torch.contiguous_format)
+
+    def from_list(self, like: Any, values: Any, dtype: Any = None) -> Any:
+        return torch.tensor(values, dtype=dtype if len(values) else torch.int64, device=like.device)
+
+    def starts(self, lengths: Any) -> Any:
+        return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+
+
+TORCH: Library = _Torch()
