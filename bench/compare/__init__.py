@@ -1,0 +1,1 @@
+"""Times tkern beside PyTorch, ONNX Runtime and ggml on this CPU."""
