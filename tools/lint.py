@@ -60,10 +60,10 @@ def built_units(build_dir: Path) -> dict[Path, Unit]:
 def unbuilt_unit(path: Path, built: dict[Path, Unit]) -> Unit:
     """For a header, or a source that only pip or a consumer project compiles."""
     flags = [flag for unit in built.values() for flag in unit.flags if flag.startswith(("-I", "-isystem"))]
-    flags += [f"-I{ROOT / 'tests'}", f"-isystem{sysconfig.get_path('include')}"]
+    flags += [f"-I{path.parent}", f"-I{ROOT / 'tests'}", f"-isystem{sysconfig.get_path('include')}"]
     if (nanobind := importlib.util.find_spec("nanobind")) and nanobind.origin:
         flags.append(f"-isystem{Path(nanobind.origin).parent / 'include'}")
-    if path.is_relative_to(ROOT / "bindings"):
+    if not path.is_relative_to(ROOT / "include"):  # The kernels are seen once, through src.
         flags.append("-DTKERN_PRECOMPILED")
     flags.append("-std=c99" if path.suffix == ".c" else "-std=c++20")
     return Unit(path, tuple(dict.fromkeys(flags)))

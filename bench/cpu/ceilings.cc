@@ -6,7 +6,9 @@
 #include <omp.h>
 
 #include <cstring>
-#include <vector>
+
+#include "hwy/aligned_allocator.h"
+#include "hwy/cache_control.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ceilings.cc"
@@ -48,6 +50,13 @@ float add_up(const float* data, size_t count) {
   return hn::ReduceSum(Tag(), hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
+/// A copy that does not read its target first. memcpy may or may not be one.
+void stream(const float* source, float* target, size_t count) {
+  for (size_t i = 0; i < count; i += hn::Lanes(Tag()))
+    hn::Stream(hn::LoadU(Tag(), source + i), Tag(), target + i);
+  hwy::FlushStream();
+}
+
 }  // namespace bench::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -56,9 +65,12 @@ namespace bench {
 
 HWY_EXPORT(multiply_add);
 HWY_EXPORT(add_up);
+HWY_EXPORT(stream);
 
 double sample_ceiling(Ceiling ceiling, int threads, size_t cold_bytes) {
-  static std::vector<float> memory(cold_bytes / sizeof(float), 1.0F);
+  static hwy::AlignedVector<float> memory(cold_bytes / sizeof(float), 1.0F);
+  static bool streaming = false;
+  streaming = !streaming;
   const size_t share = memory.size() / static_cast<size_t>(threads) / 1024 * 1024;
   double work = 0.0;
   const double start = omp_get_wtime();
@@ -70,7 +82,10 @@ double sample_ceiling(Ceiling ceiling, int threads, size_t cold_bytes) {
       continue;
     }
     if (ceiling == Ceiling::read) mine[0] = HWY_DYNAMIC_DISPATCH(add_up)(mine, share) > 0.0F ? 1.0F : 2.0F;
-    if (ceiling == Ceiling::copy) std::memcpy(mine, mine + share / 2, share / 2 * sizeof(float));
+    if (ceiling == Ceiling::copy && streaming)
+      HWY_DYNAMIC_DISPATCH(stream)(mine + share / 2, mine, share / 2);
+    if (ceiling == Ceiling::copy && !streaming)
+      std::memcpy(mine, mine + share / 2, share / 2 * sizeof(float));
     work += static_cast<double>(share * sizeof(float));
   }
   return work / (omp_get_wtime() - start);

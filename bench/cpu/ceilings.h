@@ -9,7 +9,7 @@ enum class Ceiling {
   none,
   fma,   ///< f32 operations a second, two to a fused multiply-add.
   read,  ///< Bytes a second, read from memory.
-  copy,  ///< Bytes a second, read plus written by memcpy.
+  copy,  ///< Bytes a second, read plus written. Samples alternate between memcpy and streaming stores.
 };
 
 /// One sample, of some ten milliseconds. `cold_bytes` of data do not fit in any cache.

@@ -23,7 +23,7 @@ double seconds_of(const Kernel& kernel, int64_t turn) {
 
 double best_ceiling(Ceiling ceiling) {
   double best = 0.0;
-  for (int sample = 0; sample < 3 && ceiling != Ceiling::none; ++sample)
+  for (int sample = 0; sample < 4 && ceiling != Ceiling::none; ++sample)
     best = std::max(best, sample_ceiling(ceiling, threads(), cold_bytes()));
   return best;
 }

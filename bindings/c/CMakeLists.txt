@@ -21,7 +21,6 @@ if(TKERN_INSTALL)
 endif()
 
 if(TKERN_BUILD_EXAMPLES OR TKERN_BUILD_TESTS)
-  enable_language(C)
   add_executable(tkern_c_example example/decode.c)
   set_target_properties(tkern_c_example PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
   target_compile_options(tkern_c_example PRIVATE -pedantic-errors)

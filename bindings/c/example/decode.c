@@ -11,10 +11,9 @@ static void check(tkern_status status) {
   exit(1);
 }
 
-static tkern_pages allocate_pages(int32_t format) {
-  void* memory = calloc(PAGES * KV_HEADS * PAGE_SIZE, (size_t)tkern_row_bytes(format, DIM));
+static tkern_pages q8_0_pages(void* memory) {
   return (tkern_pages){.size = sizeof(tkern_pages),
-                       .pool = tkern_view_4d(memory, format, PAGES, KV_HEADS, PAGE_SIZE, DIM)};
+                       .pool = tkern_view_4d(memory, TKERN_Q8_0, PAGES, KV_HEADS, PAGE_SIZE, DIM)};
 }
 
 int main(void) {
@@ -26,7 +25,9 @@ int main(void) {
     tokens[i] = (float)token;
   }
 
-  const tkern_pages k_pages = allocate_pages(TKERN_Q8_0), v_pages = allocate_pages(TKERN_Q8_0);
+  const size_t pool_bytes = (size_t)tkern_row_bytes(TKERN_Q8_0, DIM) * PAGES * KV_HEADS * PAGE_SIZE;
+  void *k_memory = malloc(pool_bytes), *v_memory = malloc(pool_bytes);
+  const tkern_pages k_pages = q8_0_pages(k_memory), v_pages = q8_0_pages(v_memory);
   const tkern_view kv = tkern_view_3d(tokens, TKERN_F32, TOKENS, KV_HEADS, DIM);
   check(tkern_write_kv(kv, kv, &k_pages, &v_pages, tkern_view_1d(slots, TKERN_I32, TOKENS), NULL, NULL));
 
@@ -48,7 +49,7 @@ int main(void) {
   // With q = 0, the output is the mean of the tokens in the window: 1.50.
   printf("%s %.2f\n", tkern_simd_target(), out[0]);
   free(scratch.data);
-  free(k_pages.pool.data);
-  free(v_pages.pool.data);
+  free(k_memory);
+  free(v_memory);
   return 0;
 }
