@@ -35,7 +35,7 @@ struct Ragged {
   }
 };
 
-struct Paged {
+struct PagedArguments {
   Array q = ones({3, 4, 8});
   Array k = ones({4, 2, 4, 8});
   Array v = ones({4, 2, 4, 8});
@@ -49,6 +49,9 @@ struct Paged {
   [[nodiscard]] PageTable table() const {
     return {pages, kv_lens, query_starts, page_starts, last_page_lens};
   }
+};
+
+struct Paged : PagedArguments {
   [[nodiscard]] Status call() const { return backend::paged_attention(q, k, v, table(), out, options); }
 };
 
@@ -61,7 +64,7 @@ struct Csr : Paged {
   }
 };
 
-struct Listed : Paged {
+struct Listed : PagedArguments {
   Page entries[4] = {{k.at(0, 0).data}, {k.at(0, 1).data}, {}, {k.at(0, 3).data}};
   PageList list{entries, 4, 2, 4, 8};
 

@@ -172,7 +172,7 @@ TEST(PageSteps, EdgesAreThoseOfAttention) {
   expect_step(logits, Values({131072}, 1), 1, 1e-5);
 }
 
-struct StepCall {
+struct StepArguments {
   Array q = filled(Format::f32, {2, 4, 8}, 1);
   std::vector<Array> keys{filled(Format::f16, {2, 3, 8}, 1), filled(Format::q8_0, {2, 2, 8}, 1)};
   std::vector<Array> values{filled(Format::f32, {2, 3, 6}, 1), filled(Format::q4_0, {2, 2, 6}, 1)};
@@ -180,19 +180,21 @@ struct StepCall {
   Array logits = filled(Format::f32, {2, 4, 5}, 1);
   Array weights = logits.copy();
   Array out = filled(Format::f32, {2, 4, 6}, 1);
+};
 
+struct StepCall : StepArguments {
   [[nodiscard]] Status call() const {
     return backend::decode_step(q, Views(keys), Views(values), logits, weights, out, {{}, {}, Views(known)});
   }
 };
 
-struct ScoreCall : StepCall {
+struct ScoreCall : StepArguments {
   [[nodiscard]] Status call() const {
     return backend::score_pages(q, Views(keys), logits, {{}, {}, Views(known)});
   }
 };
 
-struct MixCall : StepCall {
+struct MixCall : StepArguments {
   [[nodiscard]] Status call() const { return backend::mix_pages(weights, Views(values), out); }
 };
 

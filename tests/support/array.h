@@ -67,8 +67,10 @@ class Array : public AnyView {
   /// The same bytes in new memory.
   [[nodiscard]] Array copy(const Layout& layout = {}) const;
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): these keep the memory alive
   [[nodiscard]] Array slice(int axis, int64_t first, int64_t count) const;
   [[nodiscard]] Array transposed(int a, int b) const;
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
   /// One entry of an axis, without that axis.
   [[nodiscard]] Array at(int axis, int64_t index) const;
   /// With a new axis of stride 0 before `axis`.

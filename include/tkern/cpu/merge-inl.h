@@ -39,7 +39,7 @@ inline void merge_row(const MergeCall& call, const int64_t (&index)[3]) {
 template <FormatSet First, FormatSet Second>
 void run_kernel(Target, Formats<First, Second>, const MergeCall& call, const Executor& executor) {
   const int64_t* extents = call.out.extents;
-  const int64_t grain = 32768 / (call.out.width() * max_of(call.count, 1));
+  const int64_t grain = 32768 / max_of(call.out.width() * call.count, 1);
   for_each_range(executor, call.out.rows(), grain, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
       merge_row(call, {r / extents[2] / extents[1], r / extents[2] % extents[1], r % extents[2]});
