@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from . import ceilings, data, ggml, onnx_runtime
 from .race import Array, Contestant, Heat, Row, Run
 
 COMPRESSED = ("q8_0", "q4_0", "q4_1", "affine3", "affine2", "fp8_e4m3")
+INTEGER_QUERY = ("q8_0", "q4_0")  # these are also timed with that option
 PAGE_SIZE = 16
 BLOCK_SIZE = 64
 
@@ -89,9 +91,9 @@ class Problem:
         ids = np.random.default_rng(2).permutation(s.batch * s.keys // page_size)
         return ids.reshape(s.batch, -1).astype(np.int32)
 
-    def dense(self, kv_format: str, chunk_invariant: bool = False) -> Contestant:
+    def dense(self, kv_format: str, **options: Any) -> Contestant:
         out = data.aligned_empty(self.q.shape)
-        call = partial(tkern.attention, self.q, causal=True, chunk_invariant=chunk_invariant, out=out)
+        call = partial(tkern.attention, self.q, causal=True, out=out, **options)
         return _with_result([partial(call, k, v) for k, v in self.stored(kv_format)], lambda: out)
 
     def paged(self, with_mass: bool = False) -> Contestant:
@@ -194,6 +196,10 @@ def _entrants(problem: Problem) -> dict[str, Callable[[], Contestant]]:
         **{f"PyTorch {name}": partial(problem.pytorch, name) for name in ("f32", "bf16")},
         **{f"ggml {name}": partial(problem.ggml, name) for name in ("f32", "f16", "q8_0", "q4_0", "q4_1")},
         **{f"tkern {name}": partial(problem.dense, name) for name in ("f32", "bf16", "f16", *COMPRESSED)},
+        **{
+            f"tkern {name} integer_query": partial(problem.dense, name, integer_query=True)
+            for name in INTEGER_QUERY
+        },
         "tkern pages": problem.paged,
         "tkern pages with mass": partial(problem.paged, with_mass=True),
         "tkern blocks": problem.blocks,
@@ -218,21 +224,18 @@ def _peer_rows(s: Shape, phase: str) -> Iterator[Row]:
         yield Row(f"{phase} {name}", str(s), f"tkern {name}", peers, target, True, _ceiling(s, name))
 
 
-def _compressed_rows(s: Shape, phase: str) -> Iterator[Row]:
-    for name in COMPRESSED:
-        ours = f"tkern {name}"
-        if s.prefill:
-            target = 1 / 1.1
-        elif name in ("q8_0", "q4_0"):
-            target = 1.2 if s.keys >= 32768 else 1.0
-        else:
-            target = 1 / 1.3
-        yield Row(
-            f"{phase} {name} against f16", str(s), ours, ("tkern f16",), target, False, _ceiling(s, name)
-        )
-        # ggml needs seconds for each of the larger prefills.
-        if name in ggml.TYPES and not (s.prefill and s.dim > 64):
-            yield Row(f"{phase} {name} against ggml", str(s), ours, (f"ggml {name}",), None, True)
+def _compressed_rows(s: Shape, phase: str, name: str, option: str = "") -> Iterator[Row]:
+    section, ours = f"{phase} {name}{option}", f"tkern {name}{option}"
+    if s.prefill:
+        target = 1 / 1.1
+    elif name in ("q8_0", "q4_0"):
+        target = 1.2 if s.keys >= 32768 else 1.0
+    else:
+        target = 1 / 1.3
+    yield Row(f"{section} against f16", str(s), ours, ("tkern f16",), target, False, _ceiling(s, name))
+    # ggml needs seconds for each of the larger prefills.
+    if name in ggml.TYPES and not (s.prefill and s.dim > 64):
+        yield Row(f"{section} against ggml", str(s), ours, (f"ggml {name}",), None, True)
 
 
 def _layout_rows(s: Shape, phase: str) -> Iterator[Row]:
@@ -249,5 +252,9 @@ def heats(threads: int) -> Iterator[Heat]:
         phase = "prefill" if shape.prefill else "decode"
         rows = list(_peer_rows(shape, phase))
         if shape in SHAPES:
-            rows += [*_compressed_rows(shape, phase), *_layout_rows(shape, phase)]
+            for name in COMPRESSED:
+                rows += _compressed_rows(shape, phase, name)
+                if name in INTEGER_QUERY and not shape.prefill:
+                    rows += _compressed_rows(shape, phase, name, " integer_query")
+            rows += _layout_rows(shape, phase)
         yield Heat(_entrants(Problem(shape, threads)), rows)

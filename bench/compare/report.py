@@ -10,7 +10,11 @@ from .race import Outcome
 MEAN_TARGETS = {
     **dict.fromkeys(("prefill f32", "prefill f16", "prefill bf16"), 1.6),
     **dict.fromkeys(("decode f16", "decode bf16"), 3.5),
-    **dict.fromkeys(("decode q8_0 against ggml", "decode q4_0 against ggml"), 4.0),
+    **{
+        f"decode {name}{option} against ggml": 4.0
+        for name in ("q8_0", "q4_0")
+        for option in ("", " integer_query")
+    },
 }
 CHARTED = ("prefill f16", "decode f16", "decode q4_0 against ggml", "rows in cache")
 

@@ -10,7 +10,8 @@ namespace {
 constexpr const char* kOptionsSchema =
     "Tensor! out, Tensor!? lse, Tensor? mask, bool causal, float? scale, SymInt? query_start, "
     "Tensor? query_positions, SymInt? window, SymInt? chunk, float? softcap, Tensor? alibi_slopes, "
-    "Tensor? sinks, Tensor!? page_mass, SymInt? mass_page_size, bool chunk_invariant, Trace? trace)";
+    "Tensor? sinks, Tensor!? page_mass, SymInt? mass_page_size, bool chunk_invariant, "
+    "bool integer_query, Trace? trace)";
 
 int64_t read_optional_size(Call& call, const char* name) {
   if (call.skip_none()) return 0;
@@ -36,6 +37,7 @@ AttentionOptions read_options(Call& call, const Fp8Scales& fp8_scales) {
   options.page_mass = call.optional_output("page_mass");
   options.mass_page_size = read_optional_size(call, "mass_page_size");
   options.chunk_invariant = call.flag("chunk_invariant");
+  options.integer_query = call.flag("integer_query");
   options.trace = call.trace();
   return options;
 }

@@ -31,8 +31,8 @@ def test_attention_on_each_format_equals_attention_on_its_values(name, make):
     size, error = FORMATS[name]
     assert (encoded.shape, encoded.nbytes, type(decoded)) == (x.shape, 100 * size, type(x))
     assert np.linalg.norm(decoded - x) <= error * np.linalg.norm(x)
-    expected = float64.attention(q, decoded[:, :, 5:], decoded[:, :, 5:])[0]
-    assert_close(tkern.attention(q, encoded[:, :, 5:], encoded[..., 5:]), expected)
+    expected = float64.attention(q, decoded[:, :, 5:], decoded[:, :, 5:, 32:])[0]
+    assert_close(tkern.attention(q, encoded[:, :, 5:], encoded[..., 5:, 32:]), expected)
 
 
 def test_bytes_from_elsewhere_are_read_in_ggmls_layout():
@@ -52,7 +52,7 @@ def test_fp8_agrees_with_pytorch_and_takes_a_scale_for_each_head():
     values = theirs.float() * scale[:, None, None]
     assert_close(tkern.dequantize(encoded[0, :, 2:]), values[0, :, 2:], 0)
     assert_close(tkern.attention(x, encoded, theirs), float64.attention(x, values, theirs.float())[0])
-    with pytest.raises(IndexError, match="scale for each head"):
+    with pytest.raises(ValueError, match="scale for each head"):
         encoded[:, 1]
 
 
@@ -104,3 +104,15 @@ def test_a_trace_adds_up_over_calls_and_threads():
     assert trace.peak_scratch_bytes > 0
     tkern.attention(q, kv, kv, causal=True, window=8, trace=trace)
     assert trace.pages_skipped > 0
+
+
+def test_a_row_is_not_cut_inside_a_group():
+    with pytest.raises(ValueError, match="multiples of 32"):
+        tkern.quantize(random(2, 64), "q4_0")[:, :40]
+
+
+def test_integer_query_changes_the_result_within_its_bound():
+    q, kv = random(1, 4, 1, 64), tkern.quantize(random(1, 1, 300, 64), "q8_0")
+    exact, rounded = (tkern.attention(q, kv, kv, integer_query=option) for option in (False, True))
+    assert (exact != rounded).any()
+    assert_close(rounded, exact, 1e-4)

@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     page_mass: Array | None
     mass_page_size: int | None
     chunk_invariant: bool
+    integer_query: bool
     trace: Trace | None
 
 
@@ -73,6 +74,7 @@ def _attend(
     page_mass: Any = None,
     mass_page_size: int | None = None,
     chunk_invariant: bool = False,
+    integer_query: bool = False,
     trace: Trace | None = None,
 ) -> Any:
     if out is None:
@@ -82,7 +84,7 @@ def _attend(
         query_positions = as_indices(library, q, query_positions, "query_positions")
     kernel(
         q, *kv, out, lse, mask, causal, scale, query_start, query_positions, window, chunk, softcap,
-        alibi_slopes, sinks, page_mass, mass_page_size, chunk_invariant, trace,
+        alibi_slopes, sinks, page_mass, mass_page_size, chunk_invariant, integer_query, trace,
     )  # fmt: skip
     return (out, lse) if return_lse else out
 
@@ -130,6 +132,7 @@ def attention(
     page_mass: Array | None = None,
     mass_page_size: int | None = None,
     chunk_invariant: bool = False,
+    integer_query: bool = False,
     trace: Trace | None = None,
 ) -> Any:
     """softmax(softcap(scale * q . k) + alibi + mask) . v, without storing the scores.
@@ -152,6 +155,8 @@ def attention(
     page_mass:       float32 [batch, head, token, page], to receive each page's share of the attention.
     mass_page_size:  the keys in each entry of page_mass.
     chunk_invariant: gives a token the same bits however its sequence is cut into prefill and decode calls.
+    integer_query:   lets decode on q8_0 or q4_0 keys round q to 16-bit integers, which is faster. Each
+                     element is then off by at most 2^-16 of its row's largest.
     trace:           a Trace that counts the work.
     """
     library = library_of(q, "q")
@@ -165,7 +170,7 @@ def attention(
         query_positions = as_indices(library, q, query_positions, "query_positions")
     library.kernels(q).attention(
         q, k, v, kv_lens, out, lse, mask, causal, scale, query_start, query_positions, window, chunk, softcap,
-        alibi_slopes, sinks, page_mass, mass_page_size, chunk_invariant, trace,
+        alibi_slopes, sinks, page_mass, mass_page_size, chunk_invariant, integer_query, trace,
     )  # fmt: skip
     return (out, lse) if return_lse else out
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeAlias
 from . import _core
 from ._arrays import Array, ArrayT, library_of, shape_of
 
+_WHOLE = slice(None)
 _SIZES = _core.format_sizes
 FORMATS: tuple[str, ...] = tuple(_SIZES)
 
@@ -50,14 +51,20 @@ class Quantized(Generic[ArrayT]):
         return int(data.nbytes)
 
     def __getitem__(self, index: Any) -> "Quantized[ArrayT]":
-        """Indexes the leading axes. With a scale for each head, the heads must stay as they are."""
-        leading = index if isinstance(index, tuple) else (index,)
-        if not any(entry is Ellipsis for entry in leading):
-            leading = (*leading, Ellipsis)
-        data = self.data[(*leading, slice(None))]
-        if self.scale is not None and self.scale.shape[0] > 1 and not _keeps_heads(self.data, leading):
-            raise IndexError("with a scale for each head, only axes other than the heads' can be indexed")
-        return Quantized(data, self.format, self.dim, self.scale)
+        """Indexes the values as an array would. Rows can be cut only between groups."""
+        *leading, channels = _entry_for_each_axis(index, len(self.data.shape))
+        begin, end = 0, self.dim
+        if not (isinstance(channels, slice) and channels == _WHOLE):
+            begin, end, step = channels.indices(self.dim) if isinstance(channels, slice) else (0, 0, 0)
+            group = _SIZES[self.format][0]
+            if step != 1 or begin > end or begin % group != 0 or (end % group != 0 and end != self.dim):
+                raise ValueError(f"index: a {self.format} row can only be sliced, at multiples of {group}")
+        if self.scale is not None and self.scale.shape[0] > 1:
+            heads, tokens = (None, None, *leading)[-2:]
+            if not (isinstance(heads, slice) and heads == _WHOLE and isinstance(tokens, slice)):
+                raise ValueError("index: with a scale for each head, the heads must stay as they are")
+        data = self.data[(*leading, slice(row_bytes(self.format, begin), row_bytes(self.format, end)))]
+        return Quantized(data, self.format, end - begin, self.scale)
 
     def swapaxes(self, first: int, second: int) -> "Quantized[ArrayT]":
         """A view with two leading axes exchanged."""
@@ -65,14 +72,11 @@ class Quantized(Generic[ArrayT]):
         return Quantized(data.swapaxes(first, second), self.format, self.dim, self.scale)
 
 
-def _keeps_heads(data: Array, index: tuple[Any, ...]) -> bool:
-    """Whether the third axis from the end is taken whole and stays there."""
-    at = next(i for i, entry in enumerate(index) if entry is Ellipsis)
-    skipped = len(data.shape) - 1 - sum(entry is not None and entry is not Ellipsis for entry in index)
-    entries = (*index[:at], *[slice(None)] * skipped, *index[at + 1 :])
-    return (
-        len(entries) >= 2 and all(isinstance(e, slice) for e in entries[-2:]) and entries[-2] == slice(None)
-    )
+def _entry_for_each_axis(index: Any, rank: int) -> tuple[Any, ...]:
+    entries = index if isinstance(index, tuple) else (index,)
+    at = next((i for i, entry in enumerate(entries) if entry is Ellipsis), len(entries))
+    skipped = rank - sum(entry is not None and entry is not Ellipsis for entry in entries)
+    return (*entries[:at], *[_WHOLE] * skipped, *entries[at + 1 :])
 
 
 Stored: TypeAlias = Array | Quantized[Any]
