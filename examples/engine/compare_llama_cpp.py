@@ -157,6 +157,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--prefill", type=int, nargs="*", default=[32, 512], help="prompt lengths")
     parser.add_argument("--decode", type=int, nargs="*", default=[32, 8192], help="context lengths")
+    parser.add_argument("--mapped-weights", action="store_true", help="passed on to the engine")
     arguments = parser.parse_args()
     folder = find_model(DEFAULT_MODEL, arguments.engine)
     text = load_tokenizer(folder).encode(real_text()).ids
@@ -173,7 +174,8 @@ def main() -> None:
             write_gguf(folder, path)
         context = longest + arguments.rounds * (STEPS + 1)
         peers = [LlamaCpp(path, context, arguments.threads, flash) for flash in (True, False)]
-        engine = stack.enter_context(Engine(arguments.engine, folder, ["--threads", str(arguments.threads)]))
+        options = [f"--threads={arguments.threads}", *["--mapped-weights"] * arguments.mapped_weights]
+        engine = stack.enter_context(Engine(arguments.engine, folder, options))
         print("| Tokens/s | tkern | llama.cpp, flash attention on | off | Lead |\n|---|--:|--:|--:|--:|")
         for length in arguments.prefill:
             compare_prefill(engine, peers, text[:length], arguments.rounds)

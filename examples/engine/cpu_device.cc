@@ -1,8 +1,8 @@
 #include <cstdint>
 #include <cstring>
-#include <new>
 
 #include "device.h"
+#include "huge_pages.h"
 #include "tkern/adapters/openmp.h"
 #include "tkern/kv_cache.h"
 #include "tkern/layers/decoder.h"
@@ -16,21 +16,21 @@ using tkern::AnyView;
 using tkern::ConstAnyView;
 using tkern::Status;
 
-constexpr std::align_val_t kCacheLine{64};
-
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(tkern::Executor executor) : executor_(executor) {}
+  explicit CpuDevice(const CpuOptions& options)
+      : executor_(options.threads > 0 ? tkern::openmp_executor(options.threads) : tkern::openmp_executor()),
+        mapped_weights_(options.mapped_weights) {}
 
-  Buffer allocate(size_t bytes) override {
-    return {::operator new(bytes, kCacheLine), [](void* memory) { ::operator delete(memory, kCacheLine); }};
-  }
+  Buffer allocate(size_t bytes) override { return pool_.allocate(bytes); }
 
   ConstBuffer share(const void* host, size_t bytes, size_t alignment) override {
-    if (reinterpret_cast<uintptr_t>(host) % alignment == 0) return {ConstBuffer(), host};
-    const Buffer copy = allocate(bytes);
-    std::memcpy(copy.get(), host, bytes);
-    return copy;
+    return reinterpret_cast<uintptr_t>(host) % alignment == 0 ? ConstBuffer(ConstBuffer(), host)
+                                                              : copy(host, bytes);
+  }
+
+  ConstBuffer share_weights(const void* host, size_t bytes, size_t alignment) override {
+    return mapped_weights_ ? share(host, bytes, alignment) : copy(host, bytes);
   }
 
   void download(const void* source, size_t bytes, void* host) override { std::memcpy(host, source, bytes); }
@@ -63,14 +63,21 @@ class CpuDevice : public Device {
   }
 
  private:
+  ConstBuffer copy(const void* host, size_t bytes) {
+    Buffer memory = allocate(bytes);
+    std::memcpy(memory.get(), host, bytes);
+    return memory;
+  }
+
   tkern::Executor executor_;
+  bool mapped_weights_;
+  HugePagePool pool_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device(int threads) {
-  return std::make_unique<CpuDevice>(threads > 0 ? tkern::openmp_executor(threads)
-                                                 : tkern::openmp_executor());
+std::unique_ptr<Device> make_cpu_device(const CpuOptions& options) {
+  return std::make_unique<CpuDevice>(options);
 }
 
 }  // namespace engine

@@ -22,6 +22,10 @@ class Device {
   /// Host memory, of any alignment, as the device can read it. The CPU reads it in place if it can, so it
   /// must outlive the result.
   virtual ConstBuffer share(const void* host, size_t bytes, size_t alignment) = 0;
+  /// The same for memory that every step reads, which may be worth a copy.
+  virtual ConstBuffer share_weights(const void* host, size_t bytes, size_t alignment) {
+    return share(host, bytes, alignment);
+  }
   /// Waits for the operations so far.
   virtual void download(const void* source, size_t bytes, void* host) = 0;
 
@@ -42,8 +46,13 @@ class Device {
                                       const tkern::DecoderOptions& options) = 0;
 };
 
-/// With 0 threads, as many as OpenMP has.
-std::unique_ptr<Device> make_cpu_device(int threads);
+struct CpuOptions {
+  int threads = 0;  ///< 0 means as many as OpenMP has.
+  /// Reads the weights from the checkpoint's mapping, instead of copying them to huge pages.
+  bool mapped_weights = false;
+};
+
+std::unique_ptr<Device> make_cpu_device(const CpuOptions& options);
 /// Defined only in builds with TKERN_ENGINE_CUDA.
 std::unique_ptr<Device> make_cuda_device();
 

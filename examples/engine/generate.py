@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("-n", "--new-tokens", type=int, default=64, help="at most (default: %(default)s)")
     parser.add_argument("--engine", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("-h", "--help", action="store_true", help="show these options and the engine's")
-    switches = ["--hadamard", "--chunk-invariant"]
+    switches = ["--hadamard", "--chunk-invariant", "--mapped-weights"]
     valued = ["--device", "--threads", "--kv", "--k-format", "--v-format", "--exact-tokens"]
     valued += ["--exact-layers", "--exact-format", "--page-size"]
     for name in switches + valued:  # The engine describes and checks these.

@@ -16,8 +16,8 @@ namespace {
 struct Settings {
   std::string folder;
   std::string device = "cpu";
-  int threads = 0;
   bool check_config = false;
+  CpuOptions cpu;
   CacheOptions cache;
   ModelOptions model;
 };
@@ -41,7 +41,10 @@ void add_options(CLI::App& app, Settings& settings) {
   app.add_option("folder", settings.folder, "Holds config.json and the safetensors")->required();
   app.add_flag("--check-config", settings.check_config, "Only check that config.json is supported");
   app.add_option("--device", settings.device, "Default: cpu")->check(CLI::IsMember({"cpu", "cuda"}));
-  app.add_option("--threads", settings.threads, "Default: as many as OpenMP has")->check(CLI::Range(1, 1024));
+  app.add_option("--threads", settings.cpu.threads, "Default: as many as OpenMP has")
+      ->check(CLI::Range(1, 1024));
+  app.add_flag("--mapped-weights", settings.cpu.mapped_weights,
+               "Read the weights from the files instead of copying them to huge pages");
   add_format(app, "--kv", "The format of K and V. Default: f16", kLast, {&cache.k_format, &cache.v_format});
   add_format(app, "--k-format", "That of K alone", kLast, {&cache.k_format});
   add_format(app, "--v-format", "That of V alone", kLast, {&cache.v_format});
@@ -60,7 +63,7 @@ void add_options(CLI::App& app, Settings& settings) {
 }
 
 std::unique_ptr<Device> make_device(const Settings& settings) {
-  if (settings.device == "cpu") return make_cpu_device(settings.threads);
+  if (settings.device == "cpu") return make_cpu_device(settings.cpu);
 #ifdef TKERN_ENGINE_CUDA
   return make_cuda_device();
 #else

@@ -16,7 +16,7 @@ CACHES = [
     *(f"--kv {name}" for name in FORMATS),
     "--kv q4_0 --hadamard",
     "--k-format q8_0 --v-format q4_0",
-    *(f"--kv {name} --exact-tokens 128" for name in ["q8_0", "q4_0", "affine3", "affine2"]),
+    *(f"--kv {name} --exact-tokens 128" for name in ["q4_0", "affine2"]),
     "--kv q4_0 --exact-tokens 128 --hadamard",
     "--kv q4_0 --exact-tokens 128 --hadamard --exact-layers 0,1",
 ]

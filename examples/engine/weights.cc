@@ -20,7 +20,7 @@ struct Loader {
     const StoredTensor& tensor = entry.mapped();
     const tkern::Format format = checked_format(name, tensor, {extents...});
     const auto alignment = static_cast<size_t>(tkern::row_bytes(format, 1));
-    memory.push_back(device.share(tensor.bytes.data(), tensor.bytes.size(), alignment));
+    memory.push_back(device.share_weights(tensor.bytes.data(), tensor.bytes.size(), alignment));
     return tkern::view(memory.back().get(), format, extents...);
   }
 

@@ -26,9 +26,9 @@ def folder(original, tmp_path):
 
 @pytest.fixture
 def assert_unchanged(program, original, folder):
-    def check():
+    def check(options=""):
         assert (
-            run_engine(program, folder, PROMPTS)[1].tobytes()
+            run_engine(program, folder, PROMPTS, options)[1].tobytes()
             == run_engine(program, original, PROMPTS)[1].tobytes()
         )
 
@@ -68,13 +68,17 @@ def test_config_is_read_however_it_was_saved(folder, assert_unchanged, rewrite):
     assert_unchanged()
 
 
+def test_weights_may_stay_in_their_files(assert_unchanged):
+    assert_unchanged("--mapped-weights")
+
+
 def test_tensors_may_be_unaligned(folder, assert_unchanged):
     data = (folder / "model.safetensors").read_bytes()
     (size,) = struct.unpack_from("<Q", data)
     (folder / "model.safetensors").write_bytes(
         struct.pack("<Q", size + 1) + data[8 : 8 + size] + b" " + data[8 + size :]
     )
-    assert_unchanged()
+    assert_unchanged("--mapped-weights")
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import front
 import numpy as np
@@ -161,3 +162,20 @@ def test_generation_stops_at_an_end_token(program, llama, tmp_path):
     (tmp_path / "generation_config.json").write_text(f'{{"eos_token_id": [1000, {tokens[3]}]}}')
     stopped = run_engine(program, tmp_path, prompts, stop_at_end=True)[0].tokens[0]
     assert stopped == tokens[: tokens.index(tokens[3]) + 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_compressing_old_pages_lowers_the_peak_memory(program, tmp_path):
+    # Many wide KV heads and a short window: a large cache for little arithmetic.
+    wide = {"hidden_size": 8, "num_attention_heads": 16, "num_key_value_heads": 16, "head_dim": 256}
+    save_model(tmp_path, "qwen3", use_sliding_window=True, sliding_window=8, max_window_layers=0, **wide)
+
+    def peak_and_cache_bytes(options):
+        with front.Engine(program, tmp_path, options.split()) as engine:
+            result = engine.run([random_prompt(2048)], chunk=32)
+            status = Path(f"/proc/{engine.process.pid}/status").read_text()
+        return np.array([1024 * int(status.split("VmHWM:")[1].split()[0]), result.cache_bytes])
+
+    saved, expected = peak_and_cache_bytes("") - peak_and_cache_bytes("--kv q4_0 --exact-tokens 128")
+    assert expected > 40e6
+    assert saved > 0.8 * expected
