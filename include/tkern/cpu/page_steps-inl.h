@@ -30,48 +30,62 @@ HWY_INLINE float* step_row(const Tensor& tensor, const StepRows& rows, int r) {
   return as<float>(tensor.row(0, rows.queries[r], rows.heads[r]));
 }
 
-/// Up to kTileKeys tokens of one head of one page.
+/// Up to kTileKeys tokens of one head, from consecutive pages in one format.
 struct PageTile {
-  const Byte* rows[kTileKeys];
+  const Byte* rows[kTileKeys + 1];  ///< The last row repeats up to a multiple of 4, and once more.
   int count;
   Format format;
 };
 
-/// Empty past the last page.
-inline PageTile page_tile(const PageViews& pages, int64_t page, int64_t kv_head, int64_t token) {
-  PageTile tile{};
-  if (page == pages.count || token >= pages.views[page].extents[1]) return tile;
-  const ConstAnyView& view = pages.views[page];
-  tile.count = static_cast<int>(min_of(view.extents[1] - token, kTileKeys));
-  tile.format = view.format;
-  for (int j = 0; j < kTileKeys; ++j) {
-    const int64_t offset = kv_head * view.strides[0] + (token + min_of(j, tile.count - 1)) * view.strides[1];
-    tile.rows[j] = static_cast<const Byte*>(view.data) + offset * stride_unit(view.format);
+struct PageCursor {
+  int64_t page, end_page, token;
+};
+
+/// Leaves the tile empty after the last token.
+inline void next_page_tile(const PageViews& pages, int64_t kv_head, PageCursor& cursor, PageTile& tile) {
+  int count = 0;
+  while (cursor.page < cursor.end_page && count < kTileKeys) {
+    const ConstAnyView& view = pages.views[cursor.page];
+    if (count > 0 && view.format != tile.format) break;
+    tile.format = view.format;
+    const int64_t unit = stride_unit(view.format);
+    for (const int64_t end = min_of(view.extents[1], cursor.token + kTileKeys - count); cursor.token < end;
+         ++cursor.token) {
+      tile.rows[count++] = static_cast<const Byte*>(view.data) +
+                           (kv_head * view.strides[0] + cursor.token * view.strides[1]) * unit;
+    }
+    if (cursor.token == view.extents[1]) ++cursor.page, cursor.token = 0;
   }
-  return tile;
+  tile.count = count;
+  for (int j = count; count > 0 && j <= round_up(count, 4); ++j) tile.rows[j] = tile.rows[count - 1];
 }
 
-/// Calls `use(tile, token, prefetcher)` for each tile of a page, with the one after it to be prefetched.
+/// Calls `use(tile, token, prefetcher)` for each tile of pages [begin, end), with the next to be prefetched.
 template <class Use>
-void for_each_page_tile(const PageStepCall& call, const PageViews& pages, int64_t page, int64_t kv_head,
-                        float fp8_scale, const Use& use) {
-  const ConstAnyView& view = pages.views[page];
-  const int64_t dim = view.extents[2];
-  for (int64_t token = 0; token < view.extents[1]; token += kTileKeys) {
-    const PageTile tile = page_tile(pages, page, kv_head, token);
-    const bool last = token + kTileKeys >= view.extents[1];
-    const PageTile next = page_tile(pages, last ? page + 1 : page, kv_head, last ? 0 : token + kTileKeys);
-    const PageTile& ahead = next.count > 0 ? next : tile;
+void for_each_page_tile(const PageStepCall& call, const PageViews& pages, int64_t begin, int64_t end,
+                        int64_t kv_head, float fp8_scale, const Use& use) {
+  const int64_t dim = pages.views[0].extents[2];
+  PageCursor cursor{begin, end, 0};
+  PageTile tiles[2] = {};
+  next_page_tile(pages, kv_head, cursor, tiles[0]);
+  for (int64_t i = 0, token = 0; tiles[i].count > 0; token += tiles[i].count, i = 1 - i) {
+    const PageTile& tile = tiles[i];
+    next_page_tile(pages, kv_head, cursor, tiles[1 - i]);
+    const PageTile& ahead = tiles[1 - i].count > 0 ? tiles[1 - i] : tile;
     const int64_t bytes = row_bytes(ahead.format, dim);
     const int half = ceil_div(ahead.count, 2);  // the halves stand in for K and V
     Prefetcher prefetcher = make_prefetcher(ahead.rows, bytes, ahead.rows + half, bytes, half, 1);
     use(TileRows{tile.rows, tile.count, dim, tile.format, fp8_scale}, token, prefetcher);
+    if (call.trace == nullptr) continue;
+    const int64_t metadata = metadata_bytes(tile.format, dim);
+    trace_add(call.trace->metadata_bytes, tile.count * metadata);
+    trace_add(call.trace->payload_bytes, tile.count * (row_bytes(tile.format, dim) - metadata));
   }
-  if (call.trace == nullptr) return;
-  const int64_t metadata = metadata_bytes(view.format, dim);
-  trace_add(call.trace->metadata_bytes, view.extents[1] * metadata);
-  trace_add(call.trace->payload_bytes, view.extents[1] * (row_bytes(view.format, dim) - metadata));
-  trace_add(call.trace->pages_visited, 1);
+  if (call.trace != nullptr) trace_add(call.trace->pages_visited, end - begin);
+}
+
+inline bool has_known_logits(const PageStepCall& call, int64_t page) {
+  return call.known_logits.count > 0 && call.known_logits.views[page].present();
 }
 
 inline void copy_known_logits(const PageStepCall& call, const StepRows& rows, const ConstAnyView& known,
@@ -95,21 +109,25 @@ void score_page_range(const PageStepCall& call, const StepRows& rows, int64_t be
     load_row(call.q.row(0, rows.queries[r], rows.heads[r]), call.q.format, call.q.width(), call.scale,
              queries + r * stride);
   }
-  for (int64_t page = 0, first = 0; page < end; first += call.key_pages.views[page++].extents[1]) {
-    if (page < begin) continue;
-    if (call.known_logits.count > 0 && call.known_logits.views[page].present()) {
+  int64_t first = 0;
+  int64_t page = 0;
+  const auto pass_page = [&] { first += call.key_pages.views[page++].extents[1]; };
+  while (page < begin) pass_page();
+  while (page < end) {
+    const int64_t run_page = page;
+    const int64_t run_first = first;
+    while (page < end && !has_known_logits(call, page)) pass_page();
+    const auto score = [&](const TileRows& tile, int64_t token, Prefetcher& prefetcher) {
+      score_tile<Keys>(tile, rows.count, queries, scores, prefetcher);
+      for (int r = 0; r < rows.count; ++r) {
+        memcpy(step_row(call.logits, rows, r) + run_first + token, scores + int64_t{r} * kTileKeys,
+               static_cast<size_t>(tile.count) * sizeof(float));
+      }
+    };
+    for_each_page_tile(call, call.key_pages, run_page, page, rows.kv_head,
+                       fp8_scale_at(call.k_scales, rows.kv_head), score);
+    for (; page < end && has_known_logits(call, page); pass_page())
       copy_known_logits(call, rows, call.known_logits.views[page], first);
-      continue;
-    }
-    for_each_page_tile(call, call.key_pages, page, rows.kv_head, fp8_scale_at(call.k_scales, rows.kv_head),
-                       [&](const TileRows& tile, int64_t token, Prefetcher& prefetcher) {
-                         score_tile<Keys>(tile, rows.count, queries, scores, prefetcher);
-                         for (int r = 0; r < rows.count; ++r) {
-                           memcpy(step_row(call.logits, rows, r) + first + token,
-                                  scores + int64_t{r} * kTileKeys,
-                                  static_cast<size_t>(tile.count) * sizeof(float));
-                         }
-                       });
   }
 }
 
@@ -163,20 +181,16 @@ void mix_all_pages(const PageStepCall& call, const StepRows& rows) {
     load_row(bytes_of(step_row(call.out, rows, r)), Format::f32, dim, 1.0F, totals + r * stride);
   }
   int tiles = 0;
-  for (int64_t page = 0, first = 0; page < call.value_pages.count;
-       first += call.value_pages.views[page++].extents[1]) {
-    for_each_page_tile(call, call.value_pages, page, rows.kv_head, fp8_scale_at(call.v_scales, rows.kv_head),
-                       [&](const TileRows& tile, int64_t token, Prefetcher& prefetcher) {
-                         if (tile.count < kTileKeys) fill(weights, int64_t{rows.count} * kTileKeys, 0.0F);
-                         for (int r = 0; r < rows.count; ++r) {
-                           memcpy(weights + int64_t{r} * kTileKeys,
-                                  step_row(call.weights, rows, r) + first + token,
-                                  static_cast<size_t>(tile.count) * sizeof(float));
-                         }
-                         mix_tile<Values>(tile, rows.count, {weights, ones, pending}, prefetcher);
-                         if (++tiles == 8) tiles = 0, carry(pending, rows.count * stride, totals);
-                       });
-  }
+  const auto mix = [&](const TileRows& tile, int64_t token, Prefetcher& prefetcher) {
+    for (int64_t r = 0; r < rows.count; ++r) {
+      load_row(bytes_of(step_row(call.weights, rows, static_cast<int>(r)) + token), Format::f32, tile.count,
+               1.0F, weights + r * kTileKeys);
+    }
+    mix_tile<Values>(tile, rows.count, {weights, ones, pending}, prefetcher);
+    if (++tiles == 4) tiles = 0, carry(pending, rows.count * stride, totals);
+  };
+  for_each_page_tile(call, call.value_pages, 0, call.value_pages.count, rows.kv_head,
+                     fp8_scale_at(call.v_scales, rows.kv_head), mix);
   carry(pending, rows.count * stride, totals);
   for (int r = 0; r < rows.count; ++r) {
     store_row(totals + r * stride, dim, 1.0F, bytes_of(step_row(call.out, rows, r)), Format::f32);

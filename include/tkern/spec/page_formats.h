@@ -4,11 +4,11 @@
 // repeating the row's last value (with zeros in q8_0 and q4_0). A group starts with its f16 scale d and, in
 // the affine formats, its f16 bias m; all are little-endian.
 //
-//   q8_0     d, int8[32]           d * q
-//   q4_0     d, byte[16]           d * (n - 8)   byte j holds channel j in its low half and j + 16 in its
-//   high q4_1     d, m, byte[16]        d * n + m     as q4_0 affine2  d, m, byte[8]         d * n + m bits
-//   2i and 2i + 1 of byte j hold channel 8i + j affine3  d, m, byte[8], u32    d * n + m     the low two bits
-//   as affine2; bit c of the u32 is channel c's third
+//   q8_0     d, int8[32]          d * q
+//   q4_0     d, byte[16]          d * (n - 8)  byte j holds channel j low and j + 16 high
+//   q4_1     d, m, byte[16]       d * n + m    as q4_0
+//   affine2  d, m, byte[8]        d * n + m    bits 2i and 2i + 1 of byte j hold channel 8i + j
+//   affine3  d, m, byte[8], u32   d * n + m    as affine2, and bit c of the u32 is channel c's third
 //
 // fp8_e4m3 has one byte a channel and no padding: value = byte * scale, with the scale kept by the caller.
 //

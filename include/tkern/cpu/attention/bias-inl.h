@@ -27,17 +27,18 @@ inline void load_mask(const Byte* mask, Format format, int64_t first, int count,
     return load_row(mask + first * stride_unit(format), format, count, 1.0F, bias);
   Byte padded[kTileKeys];
   const Byte* keep = mask + first;
-  if (count < kTileKeys) {
+  if (count % kLanes != 0) {
     memset(padded, 0, sizeof(padded));
     keep = static_cast<const Byte*>(memcpy(padded, keep, static_cast<size_t>(count)));
   }
-  for (int j = 0; j < kTileKeys; j += kLanes) {
+  for (int j = 0; j < count; j += kLanes) {
     const Mask hidden = hn::RebindMask(Floats(), hn::Eq(load_bytes(keep + j), hn::Zero(Ints())));
     store(hn::IfThenElseZero(hidden, splat(-kInfinity)), bias + j);
   }
 }
 
-/// Unless it finds the tile skipped or plain, sets bias[row][kTileKeys], with -inf for each hidden key.
+/// Unless it finds the tile skipped or plain, sets bias[row][kTileKeys] for the covered keys, up to a whole
+/// vector, with -inf for each hidden one.
 inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const RowGroup& group,
                       const KeyTile& tile, float* bias) {
   if (tile.first >= group.any.end || tile.first + tile.count <= group.any.begin) return {0, false};
@@ -53,16 +54,16 @@ inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const Row
   for (int r = 0; r < group.count; ++r, bias += kTileKeys) {
     const QueryRow& row = rows[group.first + r];
     if (r > 0 && !alibi && row.token == (&row)[-1].token && row.mask == (&row)[-1].mask) {
-      for (int j = 0; j < kTileKeys; j += kLanes) store(load(bias - kTileKeys + j), bias + j);
+      for (int j = 0; j < keys; j += kLanes) store(load(bias - kTileKeys + j), bias + j);
       continue;
     }
     if (masked) load_mask(row.mask, call.mask.format, tile.first, keys, bias);
     const Vec begin = splat(static_cast<float>(row.keys.begin - tile.first));
     const Vec end = splat(static_cast<float>(min_of(row.keys.end - tile.first, keys)));
     const Vec distance = splat(static_cast<float>(row.position - tile.position));
-    for (int j = 0; j < kTileKeys; j += kLanes) {
+    for (int j = 0; j < keys; j += kLanes) {
       const Vec key = hn::Iota(Floats(), static_cast<float>(j));
-      Vec value = masked && j < keys ? load(bias + j) : zeros();
+      Vec value = masked ? load(bias + j) : zeros();
       if (alibi) value = hn::NegMulAdd(splat(row.slope), hn::Abs(hn::Sub(distance, key)), value);
       value = hn::IfThenElse(hn::And(hn::Ge(key, begin), hn::Lt(key, end)), value, hidden);
       store(value, bias + j);
@@ -92,9 +93,9 @@ inline void add_bias(const float* bias, int count, float* scores) {
 
 /// A weight of 0 does not silence a NaN, so the careful path points one row's hidden keys at zeros, which
 /// decode to zeros in every format.
-inline void hide_values(const float* bias, KeyTile& tile) {
+inline void hide_values(const float* bias, int keys, KeyTile& tile) {
   alignas(16) static const Byte kZeros[4 * kMaxHeadDim] = {};
-  for (int j = 0; j < kTileKeys; ++j) {
+  for (int j = 0; j < keys; ++j) {
     if (bias[j] == -kInfinity) tile.v[j] = kZeros;
   }
 }

@@ -15,6 +15,7 @@ struct KernelContext {
   const Task& task;
   const Workspace& memory;
   const Codecs& codecs;
+  TaskFeed& feed;
 };
 
 /// Fetches the tile that comes next while `groups` groups of rows each score and mix this one.

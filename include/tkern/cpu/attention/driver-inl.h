@@ -34,7 +34,8 @@ class Pass {
   /// Readies the queries and the first tile of `splits`.
   void start(KeyRange splits) {
     const int64_t unit = context_.task.plan.split_unit;
-    const int64_t begin = max_of(split_start(splits.begin, unit), seen_.begin / kTileKeys * kTileKeys);
+    const int64_t begin =
+        max_of(split_start(splits.begin, unit), seen_.begin - seen_.begin % context_.task.plan.tile_keys);
     const int64_t end = min_of(split_start(splits.end, unit), seen_.end);
     const int64_t first_head = rows_[0].index / context_.task.plan.rows;
     for (int h = 0; h < heads_; ++h) cursors_[h] = {first_head + h, min_of(begin, end), end};
@@ -94,10 +95,11 @@ class Pass {
       const RowGroup& group = groups[g];
       const Coverage coverage = cover(call, rows_, group, tile, bias_);
       if (coverage.keys == 0) continue;
-      if (careful_ && coverage.biased) hide_values(bias_, tile);
+      if (careful_ && coverage.biased) hide_values(bias_, coverage.keys, tile);
       if (!opened) {
         kernel_.open(tile);
-        prefetcher = prefetcher_for(call, next_->count > 0 ? *next_ : tile, head_groups_ - g);
+        const KeyTile& next = next_->count > 0 ? *next_ : look_ahead(context_.feed);
+        prefetcher = prefetcher_for(call, next.count > 0 ? next : tile, head_groups_ - g);
         opened = true;
       }
 
@@ -199,9 +201,10 @@ inline void run_tasks(const Plan& plan, const Codecs& codecs, int thread, int th
   Arena arena(plan.memory.workspaces + static_cast<size_t>(thread) * plan.memory.workspace_bytes);
   const Workspace memory = take_workspace(arena, plan.shape);
   TaskQueue& queue = *plan.memory.queue;
-  for (int64_t i = 0; (i = __atomic_fetch_add(&queue.next, 1, __ATOMIC_RELAXED)) < plan.tasks;) {
+  TaskFeed feed{plan};
+  for (int64_t i = take_task(feed); i < plan.tasks; i = take_task(feed)) {
     const Task task = task_at(plan, i);
-    const KernelContext context{task, memory, codecs};
+    const KernelContext context{task, memory, codecs, feed};
     task.plan.wide ? run_task<WideKernel>(plan, context) : run_task<NarrowKernel>(plan, context);
   }
   if (__atomic_add_fetch(&queue.threads_done, 1, __ATOMIC_ACQ_REL) == threads) queue = {};

@@ -43,38 +43,20 @@ class NarrowKernel {
   }
 
   void adjust(const RowGroup& group, Coverage coverage, const float* bias) {
-    if (call_.softcap > 0.0F) cap_scores(call_.softcap, group.count * kTileKeys, scores_);
-    if (coverage.biased) return add_bias(bias, group.count * kTileKeys, scores_);
-    for (int j = coverage.keys / kLanes * kLanes; j < kTileKeys; j += kLanes) {
-      for (int64_t r = 0; r < group.count; ++r) {
-        float* scores = scores_ + r * kTileKeys + j;
-        store(hn::IfThenElse(first_lanes(coverage.keys - j), load(scores), splat(-kInfinity)), scores);
-      }
+    const int whole = coverage.keys / kLanes * kLanes;
+    for (int64_t r = 0; r < group.count; ++r) {
+      float* scores = scores_ + r * kTileKeys;
+      if (call_.softcap > 0.0F) cap_scores(call_.softcap, coverage.keys, scores);
+      if (coverage.biased) add_bias(bias + r * kTileKeys, coverage.keys, scores);
+      if (whole == coverage.keys) continue;
+      store(hn::IfThenElse(first_lanes(coverage.keys - whole), load(scores + whole), splat(-kInfinity)),
+            scores + whole);
     }
   }
 
   /// Turns the scores into weights, and updates the running maxima and sums.
-  void weigh(const RowGroup& group, int /*keys*/) {
-    for (int64_t r = 0; r < group.count; ++r) {
-      float* scores = scores_ + r * kTileKeys;
-      const Vec before = splat(memory_.maxima[group.first + r]);
-      Vec max = before;
-      HWY_UNROLL(12)
-      for (int j = 0; j < kTileKeys; j += kLanes) max = hn::Max(load(scores + j), max);
-      max = hn::MaxOfLanes(Floats(), max);
-      Vec sum = zeros();
-      HWY_UNROLL(6)
-      for (int j = 0; j < kTileKeys; j += kLanes) {
-        const Vec weight = weight_of(load(scores + j), max);
-        store(weight, scores + j);
-        sum = hn::Add(sum, weight);
-      }
-      const Vec rescale = weight_of(before, max);
-      float* sums = memory_.sums + (group.first + r) * kLanes;
-      store(hn::MulAdd(load(sums), rescale, sum), sums);
-      memory_.maxima[group.first + r] = hn::GetLane(max);
-      rescales_[r] = hn::GetLane(rescale);
-    }
+  void weigh(const RowGroup& group, int keys) {
+    keys == kNarrowTileKeys ? weigh_rows(group, kNarrowTileKeys) : weigh_rows(group, keys);
   }
 
   void mix(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
@@ -93,6 +75,30 @@ class NarrowKernel {
   }
 
  private:
+  /// Inlined, so that the loops over a whole tile unroll.
+  HWY_INLINE void weigh_rows(const RowGroup& group, int keys) {
+    for (int64_t r = 0; r < group.count; ++r) {
+      float* scores = scores_ + r * kTileKeys;
+      const Vec before = splat(memory_.maxima[group.first + r]);
+      Vec max = before;
+      HWY_UNROLL(6)
+      for (int j = 0; j < keys; j += kLanes) max = hn::Max(load(scores + j), max);
+      max = hn::MaxOfLanes(Floats(), max);
+      Vec sum = zeros();
+      HWY_UNROLL(6)
+      for (int j = 0; j < keys; j += kLanes) {
+        const Vec weight = weight_of(load(scores + j), max);
+        store(weight, scores + j);
+        sum = hn::Add(sum, weight);
+      }
+      const Vec rescale = weight_of(before, max);
+      float* sums = memory_.sums + (group.first + r) * kLanes;
+      store(hn::MulAdd(load(sums), rescale, sum), sums);
+      memory_.maxima[group.first + r] = hn::GetLane(max);
+      rescales_[r] = hn::GetLane(rescale);
+    }
+  }
+
   HWY_ALIGN float scores_[kGroupRows * kTileKeys + kLanes];
   float rescales_[kGroupRows] = {};
   const KernelContext& context_;

@@ -120,7 +120,7 @@ HWY_NOINLINE void mix_plain_rows(const TileRows& tile, const Tails& tails, const
     mix_columns<Rows, 1, 0>(TailColumns{tails, v * kLanes}, tile.count, target, stride, ahead);
 }
 
-/// The scales and biases of up to kGatherGroups groups of each key, as f16 bits; 0 past the last key.
+/// The scales and biases of up to kGatherGroups groups of each key, as f16 bits; then 0 up to a whole vector.
 inline constexpr int kGatherGroups = 4;
 struct GroupHeaders {
   HWY_ALIGN uint16_t scales[kGatherGroups][kTileKeys];
@@ -130,7 +130,11 @@ struct GroupHeaders {
 template <Format F>
 HWY_NOINLINE void gather_headers(const TileRows& tile, int64_t first_group, int64_t groups,
                                  GroupHeaders& headers) {
-  if (tile.count < kTileKeys) memset(&headers, 0, sizeof(headers));
+  for (int64_t g = 0; g < groups; ++g) {
+    const int last = (tile.count - 1) / kLanes * kLanes;
+    hn::StoreU(hn::Zero(Halves()), Halves(), headers.scales[g] + last);
+    hn::StoreU(hn::Zero(Halves()), Halves(), headers.biases[g] + last);
+  }
   const auto gather = [&](int64_t count) __attribute__((always_inline)) {
     const Byte* const* rows = tile.rows;
     for (int64_t j = 0, keys = tile.count; j < keys; ++j) {
@@ -147,12 +151,12 @@ HWY_NOINLINE void gather_headers(const TileRows& tile, int64_t first_group, int6
 
 /// Multiplying the weights by a group's scales takes an eighth of the work of multiplying its codes.
 template <Format F, int Rows>
-HWY_INLINE void scale_weights(const GroupHeaders& headers, int64_t g, const float* weights, float* scaled,
-                              float* bias_sums) {
+HWY_INLINE void scale_weights(const GroupHeaders& headers, int64_t g, int64_t keys, const float* weights,
+                              float* scaled, float* bias_sums) {
   Vec biases[size_t{Rows}];
   HWY_UNROLL(4)
   for (int r = 0; r < Rows; ++r) biases[r] = zeros();
-  for (int64_t j = 0; j < kTileKeys; j += kLanes) {
+  for (int64_t j = 0; j < keys; j += kLanes) {
     const Vec scale = widen<Format::f16>(hn::LoadU(Halves(), headers.scales[g] + j));
     const Vec bias = is_affine(F) ? widen<Format::f16>(hn::LoadU(Halves(), headers.biases[g] + j))
                                   : hn::Mul(scale, splat(-8.0F));
@@ -181,7 +185,7 @@ HWY_NOINLINE void mix_grouped_rows(const TileRows& tile, const MixTarget& target
   float bias_sums[4];
   for (int64_t g = 0; g < groups; ++g) {
     if (g % kGatherGroups == 0) gather_headers<F>(tile, g, min_of(groups - g, kGatherGroups), headers);
-    scale_weights<F, Rows>(headers, g % kGatherGroups, target.weights, scaled, bias_sums);
+    scale_weights<F, Rows>(headers, g % kGatherGroups, tile.count, target.weights, scaled, bias_sums);
     HWY_UNROLL(kUnitUnroll)
     for (int v = 0; v < kGroupVectors; v += kVectors) {
       ahead.burst();
@@ -191,7 +195,7 @@ HWY_NOINLINE void mix_grouped_rows(const TileRows& tile, const MixTarget& target
   }
 }
 
-/// For 1 to kNarrowRows rows. The weights past the tile's last key must be 0.
+/// For 1 to kNarrowRows rows. The weights past the tile's last key, up to a whole vector, must be 0.
 template <FormatSet Set>
 void mix_tile(const TileRows& tile, int rows, const MixTarget& target, Prefetcher& prefetcher) {
   Tails tails;

@@ -127,7 +127,9 @@ TKERN_FN Status list_sequences(Plan& plan) {
 TKERN_FN void choose_kernel(const AttentionCall& call, int64_t panel_rows, SequencePlan& plan) {
   plan.rows = plan.sequence.queries * call.group();
   // The wide kernel is the faster one unless its last panel leaves too many lanes idle.
-  plan.wide = !call.chunk_invariant && 4 * plan.rows > 3 * round_up(plan.rows, panel_rows);
+  plan.wide = !call.chunk_invariant && plan.rows > panel_rows * 3 / 4 &&
+              4 * plan.rows >= 3 * round_up(plan.rows, panel_rows);
+  plan.tile_keys = plan.wide ? kTileKeys : kNarrowTileKeys;
   plan.split_unit = plan.wide && plan.rows > kMaxTaskRows ? kLongSplitKeys : kShortSplitKeys;
   KeyRange seen{INT64_MAX, 0};
   double pairs = 0.0;
@@ -137,6 +139,7 @@ TKERN_FN void choose_kernel(const AttentionCall& call, int64_t panel_rows, Seque
     pairs += static_cast<double>(keys.end - keys.begin + 16);
   }
   if (seen.begin < seen.end) {
+    plan.first_key = seen.begin;
     plan.first_split = split_of(seen.begin, plan.split_unit);
     plan.splits = split_of(seen.end - 1, plan.split_unit) + 1 - plan.first_split;
   }
@@ -166,7 +169,7 @@ TKERN_FN int64_t choose_tasks(const AttentionCall& call, int64_t panel_rows, int
   const bool fits = plan.splits > 1 && call.kv_heads() * plan.rows <= free_partials / plan.splits;
   const int64_t most_heads =
       plan.wide || !heads_lie_close(call, plan) ? 1 : clamp_to(most / plan.rows, 1, kMaxTaskHeads);
-  const int64_t head_blocks = clamp_to(ceil_div(wanted, fits ? plan.splits : 1),
+  const int64_t head_blocks = clamp_to(ceil_div(wanted, fits ? 2 * plan.splits : 2),
                                        ceil_div(call.kv_heads(), most_heads), call.kv_heads());
   plan.task_heads = ceil_div(call.kv_heads(), head_blocks);
   plan.head_blocks = ceil_div(call.kv_heads(), plan.task_heads);

@@ -1,4 +1,4 @@
-// The tile and split sizes of CPU attention. Results depend on kTileKeys and the split grid, and on no other.
+// The tile and split sizes of CPU attention. Results depend on the tiles and the split grid, and on no other.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,10 @@
 
 namespace tkern::detail::cpu {
 
-/// A multiple of every target's lanes and microkernel height. At head size 128 a tile of K fits in L1.
-inline constexpr int kTileKeys = 48;
+/// Tiles are multiples of every target's lanes and microkernel heights. The wide kernel's hides what a tile
+/// costs besides its two products. The narrow kernel's is half that, which reads shuffled pages faster.
+inline constexpr int kTileKeys = 96;
+inline constexpr int kNarrowTileKeys = kTileKeys / 2;
 
 /// The wide kernel has query rows in its lanes, in panels of two vectors.
 inline constexpr int kPanelVectors = 2;
@@ -30,8 +32,8 @@ inline constexpr int64_t kCloseHeadBytes = int64_t{16} * 1024;
 
 /// Keys are summed in f32 within a split and in double across splits. Short splits give threads something
 /// to share when there are few query rows; long ones cost less when there are many.
-inline constexpr int64_t kShortSplitKeys = int64_t{8} * kTileKeys;
-inline constexpr int64_t kLongSplitKeys = int64_t{64} * kTileKeys;
+inline constexpr int64_t kShortSplitKeys = int64_t{4} * kTileKeys;
+inline constexpr int64_t kLongSplitKeys = int64_t{32} * kTileKeys;
 
 /// The split that holds `key`. The first 128 have `unit` keys, and then the size doubles every 64 splits.
 TKERN_FN int64_t split_of(int64_t key, int64_t unit) {

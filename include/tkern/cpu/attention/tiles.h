@@ -62,16 +62,17 @@ TKERN_FN void describe_rows(const AttentionCall& call, const SequencePlan& plan,
   }
 }
 
-/// Keys at consecutive positions, in one format for K and one for V. Tiles end at multiples of kTileKeys, and
-/// also at a gap or a change of format, but never merely at the end of a page.
+/// Keys at consecutive positions, in one format for K and one for V. Tiles end at multiples of the plan's
+/// size, and also at a gap or a change of format, but never merely at the end of a page.
 struct KeyTile {
   int64_t first;     ///< The number of its first key.
   int64_t position;  ///< That key's position.
   int count;         ///< 0 after the last tile.
   int64_t kv_head;
   Format k_format, v_format;
-  float k_scale, v_scale;    ///< For fp8.
-  const Byte* k[kTileKeys];  ///< The last row repeats to the end.
+  float k_scale, v_scale;  ///< For fp8.
+  const Byte*
+      k[kTileKeys];  ///< The last row repeats up to a multiple of 12, and so of every microkernel's keys.
   const Byte* v[kTileKeys];
 };
 
@@ -88,13 +89,13 @@ struct KeyCursor {
 /// The page or block of a sequence that holds `key`. In dense KV, its tile.
 TKERN_FN int64_t page_of(const Task& task, int64_t key) {
   if (task.call.addressing == Addressing::paged) return key / task.call.k.page_size();
-  if (task.call.addressing != Addressing::blocks) return key / kTileKeys;
+  if (task.call.addressing != Addressing::blocks) return key / task.plan.tile_keys;
   return last_at_most(task.plan.blocks, task.plan.block_count, key,
                       [](const SortedBlock& sorted) { return sorted.first_key; }) -
          task.plan.blocks;
 }
 
-TKERN_FN void start_run(const Task& task, KeyCursor& cursor) {
+__attribute__((always_inline)) TKERN_FN void start_run(const Task& task, KeyCursor& cursor) {
   const AttentionCall& call = task.call;
   const Sequence& sequence = task.plan.sequence;
   const int64_t index = cursor.next_page >= 0 ? cursor.next_page : page_of(task, cursor.key);
@@ -118,13 +119,14 @@ TKERN_FN void start_run(const Task& task, KeyCursor& cursor) {
   cursor.v = rows_at(call.v, place.page, cursor.kv_head, place.slot);
 }
 
-TKERN_FN void next_tile(const Task& task, KeyCursor& cursor, KeyTile& tile) {
-  const int64_t end = min_of(cursor.end, (cursor.key / kTileKeys + 1) * kTileKeys);
+TKERN_FN void next_tile(const Task& task, KeyCursor& walk, KeyTile& tile) {
+  KeyCursor cursor = walk;  // a copy can stay in registers
+  const int64_t end = min_of(cursor.end, round_up(cursor.key + 1, task.plan.tile_keys));
   tile.first = cursor.key;
   tile.kv_head = cursor.kv_head;
   tile.k_scale = fp8_scale_at(task.call.k.fp8_scales, cursor.kv_head);
   tile.v_scale = fp8_scale_at(task.call.v.fp8_scales, cursor.kv_head);
-  int count = 0;
+  int64_t count = 0;
   while (cursor.key < end) {
     if (cursor.run_keys == 0) start_run(task, cursor);
     const KvRows k = cursor.k;
@@ -133,16 +135,48 @@ TKERN_FN void next_tile(const Task& task, KeyCursor& cursor, KeyTile& tile) {
     if (cursor.position != tile.position + count || k.format != tile.k_format || v.format != tile.v_format)
       break;
     const int64_t taken = min_of(cursor.run_keys, end - cursor.key);
-    for (int64_t j = 0; j < taken; ++j, ++count) {
-      tile.k[count] = k.data + j * k.stride;
-      tile.v[count] = v.data + j * v.stride;
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < taken; ++j) {
+      tile.k[count + j] = k.data + j * k.stride;
+      tile.v[count + j] = v.data + j * v.stride;
     }
+    count += taken;
     cursor.key += taken, cursor.position += taken, cursor.run_keys -= taken;
     if (cursor.run_keys > 0) cursor.k.data += taken * k.stride, cursor.v.data += taken * v.stride;
   }
-  tile.count = count;
-  for (int j = count; count > 0 && j < kTileKeys; ++j)
+  walk = cursor;
+  tile.count = static_cast<int>(count);
+  for (int64_t j = count; count > 0 && j < round_up(count, 12); ++j)
     tile.k[j] = tile.k[count - 1], tile.v[j] = tile.v[count - 1];
+}
+
+/// One thread's end of the task queue. It takes each task a little early, so that the task's first tile can
+/// be fetched during the last tile of the one before.
+struct TaskFeed {
+  const Plan& plan;
+  int64_t upcoming = -1;    ///< The task taken early, if any.
+  KeyTile first_tile = {};  ///< Where that task probably starts; empty if there is none.
+};
+
+TKERN_FN const KeyTile& look_ahead(TaskFeed& feed) {
+  if (feed.upcoming >= 0) return feed.first_tile;
+  feed.upcoming = __atomic_fetch_add(&feed.plan.memory.queue->next, 1, __ATOMIC_RELAXED);
+  feed.first_tile.count = 0;
+  if (feed.upcoming < feed.plan.tasks) {
+    const Task task = task_at(feed.plan, feed.upcoming);
+    const int64_t key = max_of(split_start(task.first_split, task.plan.split_unit), task.plan.first_key);
+    KeyCursor cursor{task.first_head, key - key % task.plan.tile_keys, task.plan.sequence.keys};
+    next_tile(task, cursor, feed.first_tile);
+  }
+  return feed.first_tile;
+}
+
+/// The number of the next task; plan.tasks or more when none is left.
+TKERN_FN int64_t take_task(TaskFeed& feed) {
+  look_ahead(feed);
+  const int64_t task = feed.upcoming;
+  feed.upcoming = -1;
+  return task;
 }
 
 /// What a task has read, until it is added to the caller's Trace.

@@ -39,7 +39,7 @@ HWY_INLINE void multiply_panel(const float* scalars, int64_t height_stride, int6
   Vec sums[size_t{Height}][kPanelVectors];
   HWY_UNROLL(12)
   for (int h = 0; h < Height; ++h) sums[h][0] = sums[h][1] = zeros();
-  HWY_UNROLL(2)
+  HWY_UNROLL(4)
   for (const float* end = panel + depth * kPanelRows; panel != end;
        panel += kPanelRows, scalars += depth_stride) {
     const Vec first = load(panel);

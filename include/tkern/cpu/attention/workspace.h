@@ -23,8 +23,9 @@ struct SequencePlan {
   int64_t block_count;
   int64_t rows;
   bool wide;
-  int64_t split_unit;
-  int64_t first_split, splits;  ///< Those that any of its queries sees.
+  int64_t tile_keys, split_unit;
+  int64_t first_key;  ///< The first that any of its queries sees.
+  int64_t first_split, splits;
   double cost;
   int64_t task_rows, row_blocks;
   int64_t task_heads, head_blocks;  ///< A task of several KV heads has all their rows.
