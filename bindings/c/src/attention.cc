@@ -17,6 +17,7 @@ Status translate(const tkern_attention_options& given, AttentionOptions& options
   if (given.has_scale != 0) options.scale = given.scale;
   if (given.has_query_start != 0) options.query_start = given.query_start;
   options.chunk_invariant = given.chunk_invariant != 0;
+  options.integer_query = given.integer_query != 0;
   options.softcap = given.softcap;
   options.window = given.window;
   options.chunk = given.chunk;

@@ -71,6 +71,15 @@ TEST_F(CAttention, DenseMatchesCppAsEachOptionIsAdded) {
   compare();
 }
 
+TEST_F(CAttention, IntegerQueryMatchesCpp) {
+  Array q(1, 4, 1, 32), values(1, 2, 99, 32), kv(Format::q8_0, 1, 2, 99, 32), out(1, 4, 1, 32);
+  ASSERT_TRUE(convert(values.cpp, kv.cpp).ok());
+  AttentionOptions same;
+  options.integer_query = 1, same.integer_query = true;
+  EXPECT_SAME(tkern_attention(q.c, kv.c, kv.c, out.c, c_scratch, &options, nullptr),
+              attention(q.cpp, kv.cpp, kv.cpp, out.cpp, scratch, same), &out);
+}
+
 TEST_F(CAttention, RaggedMatchesCpp) {
   Array q(5, 4, 32), k(20, 2, 32), v(20, 2, 32), out(5, 4, 32);
   const Array queries({0, 2, 5}, 3), keys({0, 13, 20}, 3);

@@ -13,6 +13,8 @@ typedef struct tkern_attention_options {
   float scale;
   float softcap;
   int32_t chunk_invariant;
+  int32_t integer_query;
+  int32_t reserved;
   int32_t has_query_start;  ///< If not, the queries are each sequence's last tokens.
   int64_t query_start;
   int64_t window;
