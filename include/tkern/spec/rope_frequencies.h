@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <initializer_list>
 
 #include "tkern/core/status.h"
 #include "tkern/core/view.h"
