@@ -30,7 +30,8 @@ def main() -> None:
     parser.add_argument("--types", nargs="+", choices=TYPES, default=list(TYPES))
     parser.add_argument("--phases", nargs="+", choices=("prefill", "decode"), default=["prefill", "decode"])
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3, help="the best one counts")
+    parser.add_argument("--rounds", type=int, default=5, help="of decode; the best one counts")
+    parser.add_argument("--prefill-rounds", type=int, default=1)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
 
@@ -46,14 +47,14 @@ def main() -> None:
         cache = models["linear"](prompt, logits_to_keep=1).cache
         for phase in arguments.phases:
             if phase == "prefill":
-                tokens = arguments.context
+                tokens, rounds = arguments.context, arguments.prefill_rounds
                 runs = {key: partial(model, prompt, logits_to_keep=1) for key, model in models.items()}
             else:
-                tokens = STEPS
+                tokens, rounds = STEPS, arguments.rounds
                 runs = {
                     key: partial(decode, model, cache, prompt[:, :STEPS]) for key, model in models.items()
                 }
-            seconds = race({key: Contestant([run]) for key, run in runs.items()}, arguments.rounds)
+            seconds = race({key: Contestant([run]) for key, run in runs.items()}, rounds)
             cells = (f"{tokens / each:.1f} ({seconds['stock'] / each:.2f}x)" for each in seconds.values())
             print(f"| {name} {phase} | {' | '.join(cells)} |", flush=True)
 

@@ -1,5 +1,6 @@
 #include "arrays.h"
 
+#include <algorithm>
 #include <cstring>
 #include <string>
 
@@ -100,7 +101,8 @@ void reinterpret(const char* name, Format format, int64_t dim, AnyView& view) {
     raise(PyExc_ValueError, "%s: its data must be uint8, with the bytes of %lld %s values on the last axis",
           name, detail::lld(dim), format_name(format));
   }
-  if (view.extents[last] > 1 && view.strides[last] != 1) {
+  const bool empty = std::count(view.extents, view.extents + view.rank, 0) > 0;
+  if (!empty && view.extents[last] > 1 && view.strides[last] != 1) {
     raise(PyExc_ValueError, "%s: the last axis of its data must be contiguous", name);
   }
   const int64_t unit = detail::stride_unit(format);

@@ -47,9 +47,8 @@ inline std::string_view to_text(const char* name, nb::handle object) {
 }
 
 inline nb::tuple to_tuple(const char* name, nb::handle object) {
-  PyObject* tuple = PySequence_Tuple(object.ptr());
-  if (tuple == nullptr) raise_wrong_type(name, "a sequence", object);
-  return nb::steal<nb::tuple>(tuple);
+  if (!nb::isinstance<nb::iterable>(object)) raise_wrong_type(name, "a sequence", object);
+  return nb::tuple(object);
 }
 
 }  // namespace tkern::python

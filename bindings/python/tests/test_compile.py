@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tkern
 import tkern.ops
@@ -87,3 +88,21 @@ def test_an_op_passes_pytorchs_own_checks():
     x, weight, _ = inputs(3)
     arguments = (x, weight, torch.zeros_like(x), 1e-6, 0.0)
     assert set(torch.library.opcheck(torch.ops.tkern.rms_norm.default, arguments).values()) == {"SUCCESS"}
+
+
+class Norm(torch.nn.Module):
+    def forward(self, x, weight):
+        return tkern.rms_norm(x, weight)
+
+
+TRACERS = {
+    "export": lambda arguments: torch.export.export(Norm(), arguments).module(),
+    "make_fx": lambda arguments: make_fx(Norm())(*arguments),
+    "jit": lambda arguments: torch.jit.trace(Norm(), arguments),
+}
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_other_tracers_record_the_kernel_and_not_just_its_allocation(tracer):
+    traced, (x, weight, _) = TRACERS[tracer](inputs(3)[:2]), inputs(3)
+    assert torch.equal(traced(x, weight), tkern.rms_norm(x, weight))

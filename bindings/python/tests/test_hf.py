@@ -33,6 +33,7 @@ MODELS = {
     "qwen3": ({}, COMMON),
     "qwen3_5_text": (QWEN3_5, COMMON | {"gated_rms_norm"}),
     "gemma2": ({"sliding_window": 6, "attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 20}, COMMON),
+    "gemma3_text": ({"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}, COMMON),
     "gpt_oss": (
         {"sliding_window": 6, "num_local_experts": 4, "num_experts_per_tok": 2, "swiglu_limit": 1.0},
         COMMON,

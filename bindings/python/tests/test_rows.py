@@ -91,3 +91,4 @@ def test_add_rms_norm_can_leave_out_the_sum():
 @pytest.mark.parametrize("make", [np.asarray, torch.from_numpy])
 def test_empty_input_gives_an_empty_result(make):
     assert tkern.rms_norm(make(random(0, 8)), random(8)).shape == (0, 8)
+    assert tkern.dequantize(tkern.quantize(make(random(0, 33)), "q8_0")).shape == (0, 33)

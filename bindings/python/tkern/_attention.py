@@ -49,6 +49,7 @@ class _WithMask(Options, total=False):
 class _PagedOptions(_WithMask, total=False):
     page_starts: Indices | None
     last_page_lens: Indices | None
+    query_starts: Indices | None
 
 
 def _attend(
@@ -252,6 +253,7 @@ def paged_attention(
     *,
     page_starts: Indices | None = None,
     last_page_lens: Indices | None = None,
+    query_starts: Indices | None = None,
     **options: Any,
 ) -> Any:
     """Prefill chunks and decode tokens over a paged cache, with `attention`'s keywords. Causal by default.
@@ -262,13 +264,18 @@ def paged_attention(
     [key], [token, key] or [token, head, key], and page_mass is [token, head, page].
 
     In the CSR form `block_table` is flat and `page_starts` [sequence + 1] divides it; then `last_page_lens`
-    may be given instead of `kv_lens`.
+    may be given instead of `kv_lens`. `query_starts` [sequence + 1] may be given instead of `query_lens`, which
+    on a GPU saves the kernels that sum them.
     """
     library = library_of(q, "q")
+    if query_starts is not None and query_lens is not None:
+        raise ValueError("query_starts: cannot be given together with query_lens")
     tables = (
         as_indices(library, q, block_table, "block_table"),
         as_indices(library, q, kv_lens, "kv_lens"),
-        as_starts(library, q, query_lens, "query_lens"),
+        as_starts(library, q, query_lens, "query_lens")
+        if query_starts is None
+        else as_indices(library, q, query_starts, "query_starts"),
         as_indices(library, q, page_starts, "page_starts"),
         as_indices(library, q, last_page_lens, "last_page_lens"),
     )

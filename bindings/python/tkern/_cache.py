@@ -96,7 +96,7 @@ def decode_step(
     key_pages: Stored | Sequence[Stored],
     value_pages: Stored | Sequence[Stored],
     *,
-    known_logits: Sequence[Array | None] = (),
+    known_logits: Sequence[Array | None] | None = None,
     scale: float | None = None,
     trace: Trace | None = None,
 ) -> tuple[ArrayT, ArrayT, ArrayT]:
@@ -110,5 +110,6 @@ def decode_step(
     value_dim = shape_of(values[0], "value_pages", 3)[-1] if values else q.shape[-1]
     logits, weights = library.empty(q, shape, library.float32), library.empty(q, shape, library.float32)
     out = library.empty(q, (*shape[:2], value_dim), library.float32)
-    library.kernels(q).decode_step(q, keys, values, known_logits, logits, weights, out, scale, trace)
+    known = [] if known_logits is None else known_logits
+    library.kernels(q).decode_step(q, keys, values, known, logits, weights, out, scale, trace)
     return logits, weights, out

@@ -49,6 +49,8 @@ def _read_scaling(
     if theta is None:
         theta = given.get("rope_theta", 10000.0)
     original = given.get("original_max_position_embeddings", max_positions or 0)
+    if isinstance(original, float) and original.is_integer():
+        original = int(original)
     rest = [given.get(key, default) for key, default in _DEFAULTS.items()]
     return [kind, theta, max_positions or 0, original, length or 0, *rest]
 

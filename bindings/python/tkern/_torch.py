@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.compiler import is_compiling
-from torch.jit import is_tracing
 
 from . import _core
 from ._arrays import Library
@@ -20,7 +20,7 @@ class _Torch:
 
     def kernels(self, like: Any) -> Any:
         # The dispatcher costs several microseconds, so it is used only where something watches it.
-        if is_compiling() or type(like) not in _PLAIN or is_tracing():
+        if is_compiling() or type(like) not in _PLAIN or _len_torch_dispatch_stack() or _is_tracing():
             return traceable_kernels
         return _core
 

@@ -27,7 +27,7 @@ class _Parameter(NamedTuple):
 
 
 def _declare(parameter: _Parameter) -> list[str]:
-    kind, name = parameter
+    kind, name = parameter.kind.replace("!", f"(to_{parameter.name}!)"), parameter.name
     if not kind.startswith("Stored"):
         return [] if kind == "Trace?" else [f"{kind} {name}"]
     many = "[]" if kind.endswith("[]") else ""

@@ -28,7 +28,7 @@ def _descendants(base: Any) -> list[Any]:
 @functools.cache
 def _written_for_fused_attention(config_module: str) -> bool:
     return any(
-        (model._supports_sdpa or model._supports_flash_attn)
+        (model._supports_sdpa or model._supports_flex_attn)
         and hasattr(sys.modules.get(model.__module__), "ALL_ATTENTION_FUNCTIONS")
         for model in _descendants(PreTrainedModel)
         if getattr(model.config_class, "__module__", None) == config_module

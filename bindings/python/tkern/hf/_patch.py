@@ -151,7 +151,11 @@ def _forward_with_our_rope(owner: Any, tables_repeat: bool) -> types.FunctionTyp
 
 def _patch_rope(stack: Any) -> None:
     """The layout of cos and sin is known only where the module that makes them is known too."""
-    repeating = (("llama", "LlamaRotaryEmbedding"), ("qwen3_5", "Qwen3_5TextRotaryEmbedding"))
+    repeating = (
+        ("llama", "LlamaRotaryEmbedding"),
+        ("gemma3", "Gemma3RotaryEmbedding"),
+        ("qwen3_5", "Qwen3_5TextRotaryEmbedding"),
+    )
     tables_repeat = any(same_method(stack.rotary_emb, _reference(*where)) for where in repeating)
     if tables_repeat or same_method(stack.rotary_emb, _reference("gpt_oss", "GptOssRotaryEmbedding")):
         for module in stack.modules():
