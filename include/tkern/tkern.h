@@ -5,6 +5,8 @@
 #include "tkern/attention.h"
 #include "tkern/hadamard.h"
 #include "tkern/kv_cache.h"
+#include "tkern/layers/decoder.h"
+#include "tkern/layers/mlp.h"
 #include "tkern/linear.h"
 #include "tkern/merge.h"
 #include "tkern/norm.h"

@@ -7,6 +7,8 @@
 
 #include <omp.h>
 
+#include <cstdint>
+
 #include "tkern/core/executor.h"
 
 namespace tkern {
@@ -14,11 +16,14 @@ namespace tkern {
 /// Runs each call in a parallel region of up to `threads` threads. Where OpenMP grants fewer, as inside
 /// another region, they share all the tasks and the result is the same.
 TKERN_FN Executor openmp_executor(int threads = omp_get_max_threads()) {
-  const auto run = [](void* /*context*/, int count, Executor::Task task, void* argument) {
-#pragma omp parallel for num_threads(count) schedule(static, 1)
+  // The team keeps its size when there are fewer tasks: libgomp ends and restarts threads when it changes.
+  const auto run = [](void* team_size, int count, Executor::Task task, void* argument) {
+    const auto team = static_cast<int>(reinterpret_cast<intptr_t>(team_size));
+#pragma omp parallel for num_threads(team) schedule(static, 1)
     for (int index = 0; index < count; ++index) task(argument, index);
   };
-  return {run, nullptr, threads};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the context is a number, never an address
+  return {run, reinterpret_cast<void*>(intptr_t{threads}), threads};
 }
 
 }  // namespace tkern
