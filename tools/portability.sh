@@ -53,7 +53,7 @@ each_header_alone() {
 fetch clang-22 clang-22
 PATH=$PATH:$root/.deps/clang-22/bin
 for version in 1.2 1.3 1.4; do
-  fetch "hwy-$version" --no-deps "libhwy=$version"
+  fetch "hwy-$version" "libhwy=$version"
   check "g++, C++17, Highway $version:" build_and_run g++ c++17 "hwy-$version"
 done
 check_if qemu-x86_64 "the same on a CPU without AVX:" qemu-x86_64 -cpu Nehalem "$work/program"
