@@ -13,6 +13,7 @@ void for_random_scenarios(uint64_t first_seed, uint64_t count, const Body& body)
   for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
     Random random(seed);
     Scenario scenario = random_scenario(random_sizes(seed % 3 == 0 ? 6000 : 300, random), random);
+    scenario.options.integer_query = random.chance(0.5);
     SCOPED_TRACE("seed " + std::to_string(seed) + ": " + describe(scenario));
     body(scenario, random);
   }
@@ -41,10 +42,16 @@ TEST(AttentionBits, DoNotDependOnTheThreadCount) {
 TEST(AttentionBits, DoNotDependOnTheRoutePageSizeOrPlacement) {
   for_random_scenarios(2000, 45, [](const Scenario& scenario, Random& random) {
     const Results want = run(scenario);
+    // A device runs each token of a block list as a decode step, so its bits are those of other block lists.
+    bool own_bits = false;
+    for (const SequenceData& sequence : scenario.sequences) own_bits = own_bits || sequence.queries() > 1;
+    own_bits = own_bits && backend::is_device() && !scenario.options.chunk_invariant;
+    const Results blocks_want = own_bits ? run(scenario, {Route::blocks}) : want;
     for (const Route route : kRoutes) {
       Placement placement = random_placement(random);
       placement.route = route;
-      EXPECT_TRUE(same_bits(run(scenario, placement), want)) << describe(placement);
+      EXPECT_TRUE(same_bits(run(scenario, placement), route == Route::blocks ? blocks_want : want))
+          << describe(placement);
     }
   });
 }
@@ -112,6 +119,7 @@ TEST(AttentionBits, WithChunkInvariantDoNotDependOnHowTheSequenceIsCut) {
     const int64_t cached = random.pick({0, 0, 450, 1990, 4050, 8150});
     const Sizes sizes{{{queries, cached + queries}}, 2 * random.integer(1, 4), 2, random.pick({16, 24, 32})};
     Scenario whole = random_scenario(sizes, random);
+    whole.options.integer_query = random.chance(0.5);
     whole.explicit_positions = false;
     whole.options.query_start.reset();
     whole.options.causal = whole.options.chunk_invariant = true;

@@ -28,7 +28,7 @@ TKERN_FN Status enqueue(Compiled<Queries> /*formats*/, const DecodePlan& plan, c
   if (plan.lists != nullptr)
     TKERN_TRY(launch<sort_block_lists<kTaskThreads>>({call.sequences, kTaskThreads}, stream, plan));
   if (call.page_mass.present()) TKERN_TRY(launch_page_mass<kTaskWarps>(plan, stream));
-  if (plan.leaves_prefill && call.addressing == Addressing::dense) return {};
+  if (plan.leaves_prefill && (call.addressing == Addressing::dense || call.sequences == 1)) return {};
   TKERN_TRY(with_format<Queries>(
       call.q.format, [&](auto format) { return launch_tasks<decltype(format)::value>(plan, stream); }));
   if (plan.max_splits == 1) return {};

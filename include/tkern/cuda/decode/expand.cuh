@@ -17,9 +17,15 @@ struct TileLayout {
   static constexpr int kBytes = kTileKeys * kRowBytes;
 
   TKERN_DEVICE_FN int offset(int row, int chunk) { return row * kRowBytes + (chunk ^ (row & 7)) * 16; }
+
+  /// From the address of a row's chunk c, below 2, to that of chunk 2 * slice + c. Tiles are 128-byte
+  /// aligned.
+  TKERN_DEVICE_FN uint32_t in_slice(uint32_t address, int slice) {
+    return (address ^ slice % 4 * 32) + slice / 4 * 128;
+  }
 };
 
-/// One group of 32 channels in registers.
+/// One group of 32 channels in registers, in fp8 or an affine format.
 template <Format F>
 struct PackedGroup {
   static constexpr int kCodeWords =
@@ -28,28 +34,18 @@ struct PackedGroup {
   uint32_t codes[kCodeWords];
   float scale, bias;
 
-  /// From `offset`, which in q8_0 and q4_0 may be the middle of a word.
-  __device__ __forceinline__ void load(const Byte* tile, int offset, bool present) {
-    const auto* words = reinterpret_cast<const uint32_t*>(tile + (offset & ~3));
-    uint32_t header = words[0];
-    if constexpr (is_affine(F)) {
+  __device__ __forceinline__ void load(const Byte* group, bool present) {
+    const auto* words = reinterpret_cast<const uint32_t*>(group);
+    const uint32_t header = words[0];
 #pragma unroll
-      for (int i = 0; i < kCodeWords; ++i) codes[i] = words[i + 1];
-    } else {
-      const uint32_t selector = (offset & 2) != 0 ? 0x7654 : 0x5432;
-#pragma unroll
-      for (int i = 0; i < kCodeWords; ++i) codes[i] = __byte_perm(words[i], words[i + 1], selector);
-      header >>= (offset & 2) * 8;
-    }
+    for (int i = 0; i < kCodeWords; ++i) codes[i] = words[i + 1];
     const float2 pair = unpack_pair<Format::f16>(present ? header : 0);
     scale = pair.x, bias = pair.y;
   }
 
-  /// The codes of channels 4 * quad to 4 * quad + 3, one in each byte and never negative.
+  /// The codes of channels 4 * quad to 4 * quad + 3, one in each byte.
   [[nodiscard]] __device__ __forceinline__ uint32_t code_bytes(int quad) const {
-    if constexpr (F == Format::q8_0) {
-      return codes[quad] ^ 0x80808080U;
-    } else if constexpr (F == Format::q4_0 || F == Format::q4_1) {
+    if constexpr (F == Format::q4_1) {
       return codes[quad % 4] >> (quad / 4 * 4) & 0x0F0F0F0FU;
     } else {
       const uint32_t low = codes[quad % 2] >> (quad / 2 * 2) & 0x03030303U;
@@ -71,12 +67,11 @@ struct PackedGroup {
       }
     } else {
       // A byte placed in the mantissa of 2^15 is added to it, which spares an integer conversion.
-      constexpr float kZero = 32768.0F + (F == Format::q8_0 ? 128.0F : F == Format::q4_0 ? 8.0F : 0.0F);
       const uint32_t bytes = code_bytes(quad);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float raised = __uint_as_float(__byte_perm(bytes, 0x47000000U, 0x7404U | i << 4));
-        values[i] = is_affine(F) ? fmaf(raised - kZero, scale, bias) : fmaf(raised, scale, -kZero * scale);
+        values[i] = fmaf(raised - 0x1p15F, scale, bias);
       }
     }
   }
@@ -118,7 +113,7 @@ TKERN_DEVICE_FN void expand_tile(Byte* tile, int dim, float fp8_scale) {
       }
       groups[g].scale = fp8_scale;
     } else {
-      groups[g].load(tile, (row * row_groups + first_group + g) * static_cast<int>(group_bytes(F)),
+      groups[g].load(tile + (row * row_groups + first_group + g) * static_cast<int>(group_bytes(F)),
                      first_group + g < row_groups);
     }
   }
@@ -146,11 +141,7 @@ TKERN_DEVICE_FN void retype_tile(Byte* tile) {
 
 template <Format T, int Dim>
 TKERN_DEVICE_FN void expand_tile(Byte* tile, Format format, int dim, float fp8_scale) {
-  if (format == Format::q4_0)
-    expand_tile<T, Dim, Format::q4_0>(tile, dim, fp8_scale);
-  else if (format == Format::q8_0)
-    expand_tile<T, Dim, Format::q8_0>(tile, dim, fp8_scale);
-  else if (format == Format::q4_1)
+  if (format == Format::q4_1)
     expand_tile<T, Dim, Format::q4_1>(tile, dim, fp8_scale);
   else if (format == Format::fp8_e4m3)
     expand_tile<T, Dim, Format::fp8_e4m3>(tile, dim, fp8_scale);

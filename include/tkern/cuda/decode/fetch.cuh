@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "tkern/cuda/decode/expand.cuh"
+#include "tkern/cuda/decode/codes.cuh"
 #include "tkern/cuda/decode/tasks.cuh"
 #include "tkern/cuda/device/ptx.cuh"
 
@@ -90,15 +90,27 @@ TKERN_DEVICE_FN void fetch_words(const TileSource& source, uint32_t wanted_rows,
   }
 }
 
-/// Two lanes find each row for themselves, and copy it if it is in format T and aligned, or else decode it.
+/// Two lanes find each row for themselves. They copy it if it is in format T and aligned, or if all rows are
+/// in one format that the products read as it is; else they decode it. Returns the tile's format.
 template <Format T, int Dim>
-TKERN_DEVICE_FN void fetch_scattered(const DecodePlan& plan, const Task& task, bool values, int first_key,
-                                     uint32_t wanted_rows, Byte* tile) {
+TKERN_DEVICE_FN Format fetch_scattered(const DecodePlan& plan, const Task& task, bool values, int first_key,
+                                       uint32_t wanted_rows, Byte* tile) {
   const KvStore& store = values ? plan.call.v : plan.call.k;
   const int row = lane_index() / 2;
   const bool wanted = (wanted_rows >> row & 1) != 0;
-  const KeyRun run =
-      find_key(plan, task.sequence, values, task.kv_head, wanted ? first_key + row : task.end - 1);
+  const KeyRun run = find_key(plan, task.sequence, values, task.kv_head,
+                              clamp_to(first_key + row, task.begin, task.end - 1));
+  const int lowest = warp_lowest(static_cast<int>(run.format)),
+            highest = warp_highest(static_cast<int>(run.format));
+  if (lowest == highest && is_read_as_codes(run.format)) {
+    const int units = static_cast<int>(row_bytes(run.format, store.dim())) / 2;
+#pragma unroll 4
+    for (int i = lane_index() % 2; i < units; i += 2) {
+      reinterpret_cast<uint16_t*>(tile)[row * units + i] =
+          wanted ? reinterpret_cast<const uint16_t*>(run.data)[i] : 0;
+    }
+    return run.format;
+  }
   const int dim = wanted ? static_cast<int>(store.dim()) : 0;
   const float fp8_scale = fp8_scale_at(store.fp8_scales, task.kv_head);
 #pragma unroll 1
@@ -115,6 +127,7 @@ TKERN_DEVICE_FN void fetch_scattered(const DecodePlan& plan, const Task& task, b
                   first + i < dim ? value_at(run.data, run.format, first + i, fp8_scale) : 0.0F);
     }
   }
+  return T;
 }
 
 /// Starts a warp's copy of the 16 keys from `first_key` on. Returns the format in which they will arrive.
@@ -132,8 +145,7 @@ TKERN_DEVICE_FN Format fetch_tile(const DecodePlan& plan, const Task& task, bool
   } else if (source.route() == Route::words) {
     fetch_words(source, wanted_rows, shared_address(tile));
   } else {
-    fetch_scattered<T, Dim>(plan, task, values, first_key, wanted_rows, tile);
-    return T;
+    return fetch_scattered<T, Dim>(plan, task, values, first_key, wanted_rows, tile);
   }
   return source.format();
 }

@@ -77,7 +77,7 @@ static __global__ void __launch_bounds__(Threads) mix_batch(const __grid_constan
   const int octet = static_cast<int>(threadIdx.x % kMixOctets);
   const int64_t kv_head = head * call.kv_heads / heads;
   const auto* weights = reinterpret_cast<const float*>(call.weights.row(0, query, head));
-  float sums[kOctet] = {};
+  float sums[kOctet] = {}, lost[kOctet] = {};
   for (int64_t i = threadIdx.x / kMixOctets; i < batch.tokens; i += Threads / kMixOctets) {
     const int64_t token = batch.first_token + i;
     const StepPage& page = batch.page_of(token);
@@ -85,11 +85,12 @@ static __global__ void __launch_bounds__(Threads) mix_batch(const __grid_constan
     load_octet(page.data + kv_head * page.outer_stride + (token - page.first_token) * page.inner_stride,
                page.format, start + octet * kOctet, dim, fp8_scale_at(call.v_scales, kv_head), values);
 #pragma unroll
-    for (int j = 0; j < kOctet; ++j) sums[j] = fmaf(weights[token], values[j], sums[j]);
+    for (int j = 0; j < kOctet; ++j)
+      add_keeping_error(sums[j], lost[j], __fmul_rn(weights[token], values[j]));
   }
 #pragma unroll
   for (int j = 0; j < kOctet; ++j) {
-    const float sum = warp_sum<kMixOctets>(sums[j]);
+    const float sum = warp_sum<kMixOctets>(with_error(sums[j], lost[j]));
     if (lane_index() < kMixOctets) warp_sums[warp_index()][octet * kOctet + j] = sum;
   }
   __syncthreads();

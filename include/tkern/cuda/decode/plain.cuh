@@ -64,6 +64,7 @@ struct PlainAttention {
   float* queries[kWarpRows];
   float* sums[kWarpRows];
   Tally tallies[kWarpRows];
+  float lost[kWarpRows] = {};
   float weights[kWarpRows], factors[kWarpRows];
 
   __device__ __forceinline__ PlainAttention(const AttentionCall& call, const Task& task, float* shared)
@@ -100,7 +101,9 @@ struct PlainAttention {
       const float peak = fmaxf(tallies[r].peak, warp_max(logit));
       factors[r] = weight_of(tallies[r].peak, peak);
       weights[r] = logit == -kInfinity ? -1.0F : weight_of(logit, peak);  // negative: leave this V out
-      tallies[r] = {peak, fmaf(tallies[r].sum, factors[r], warp_sum(weights[r] < 0.0F ? 0.0F : weights[r]))};
+      tallies[r] = {peak, __fmul_rn(tallies[r].sum, factors[r])};
+      lost[r] = __fmul_rn(lost[r], factors[r]);
+      add_keeping_error(tallies[r].sum, lost[r], warp_sum(weights[r] < 0.0F ? 0.0F : weights[r]));
     }
   }
 
@@ -140,6 +143,7 @@ static __global__ void __launch_bounds__(Threads) attend_plainly(const __grid_co
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
       if (warp_index() + r * kTaskWarps >= task.row_count) break;
+      state.tallies[r].sum += state.lost[r];
       const RowTarget target = target_of(plan, task, warp_index() + r * kTaskWarps, state.tallies[r]);
       for (int i = lane_index(); i < plan.call.value_dim(); i += kWarpSize) target.store(i, state.sums[r][i]);
     }

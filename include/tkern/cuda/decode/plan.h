@@ -9,12 +9,9 @@
 #include <cstdint>
 
 #include "tkern/core/scratch.h"
+#include "tkern/cuda/device/divisor.h"
 #include "tkern/cuda/device/sequence_kinds.h"
 #include "tkern/spec/attention.h"
-
-#ifndef TUNE
-#define TUNE(name, value) value
-#endif
 
 namespace tkern::detail::gpu {
 
@@ -22,8 +19,11 @@ inline constexpr int kTaskRows = 8;   // the columns of one mma
 inline constexpr int kTileKeys = 16;  // its rows
 inline constexpr int kTaskWarps = 4;
 inline constexpr int kRoundKeys = kTaskWarps * kTileKeys;
-inline constexpr int kShortSplitKeys = 128;                // for few heads, which would leave the GPU idle
-inline constexpr int kSplitKeys = 256;                     // makes the partial results 3% of the bytes read
+// Short splits give one sequence enough blocks; long ones hide a block's start and keep partial results
+// small.
+inline constexpr int kShortSplitKeys = 128;  // for up to 256 channels in all KV heads
+inline constexpr int kSplitKeys = 256, kLongSplitKeys = 512;
+inline constexpr int kFillingChannels = 8192;  // KV heads times head size times splits that keep a GPU busy
 inline constexpr int kFewestSplits = 8, kMostSplits = 64;  // of a long sequence
 inline constexpr int kPartsPerToken = 1024;                // heads times splits that fill a GPU
 inline constexpr int64_t kGridBlocks = 4096;  // beyond which a grid sized from bounds only adds idle blocks
@@ -56,6 +56,8 @@ struct alignas(8) Tally {
 };
 
 struct DecodePlan {
+  Divisor by_group, by_kv_heads, by_task_lanes, by_max_splits, by_page_size;
+  Divisor by_filling_splits;  ///< Splits stay short until a sequence has this many.
   int group, kv_heads;
   int decode_queries;  ///< Longer sequences are not split.
   int min_split_keys, max_splits;
@@ -139,12 +141,14 @@ TKERN_FN Status plan_splits(const Scratch& scratch, DecodePlan& plan) {
   const bool all_prefill = call.addressing == Addressing::dense && call.q.extents[2] > plan.decode_queries;
   plan.parts_by_token = tokens <= call.sequences * plan.decode_queries;
   const int64_t rows = min_of(tokens, call.sequences * plan.decode_queries) * call.heads();
-  plan.min_split_keys =
-      TUNE("SPLIT", call.kv_heads() * call.head_dim() <= 256 ? kShortSplitKeys : kSplitKeys);
-  int64_t splits = clamp_to(TUNE("PARTS", kPartsPerToken) / call.heads(), kFewestSplits, kMostSplits);
-  splits = all_prefill || call.chunk_invariant
-               ? 1
-               : clamp_to(ceil_div(key_bound(call), plan.min_split_keys), 1, splits);
+  const int64_t channels = call.kv_heads() * call.head_dim();
+  const int64_t filling_splits = ceil_div(int64_t{kFillingChannels}, channels);
+  plan.min_split_keys = channels <= 256 ? kShortSplitKeys : kSplitKeys;
+  plan.by_filling_splits = divisor_of(filling_splits);
+  const int64_t keys = all_prefill || call.chunk_invariant ? 0 : key_bound(call);
+  const int64_t wanted =
+      min_of(ceil_div(keys, plan.min_split_keys), max_of(filling_splits, ceil_div(keys, kLongSplitKeys)));
+  int64_t splits = clamp_to(wanted, 1, clamp_to(kPartsPerToken / call.heads(), kFewestSplits, kMostSplits));
   const auto bytes = [&](void* memory) {
     return lay_out_scratch(memory, splits > 1 ? rows * splits : 0, call.value_dim(), plan);
   };
@@ -163,9 +167,8 @@ TKERN_FN void plan_grid(DecodePlan& plan) {
   const int64_t split_queries = min_of(most_queries, plan.decode_queries);
   int64_t tasks = row_blocks(split_queries) * plan.max_splits;
   if (!plan.leaves_prefill) tasks = max_of(tasks, row_blocks(most_queries));
-  if (plan.reads_tables)
-    tasks =
-        min_of(tasks, max_of(TUNE("GRID", kGridBlocks) / (call.sequences * plan.kv_heads), kFewestSplits));
+  const int64_t streams = call.sequences * plan.kv_heads;
+  if (plan.reads_tables) tasks = min_of(tasks, max_of(kGridBlocks / streams, kFewestSplits));
   plan.task_lanes = static_cast<int>(tasks);
   plan.query_lanes =
       static_cast<int>(clamp_to(kGridBlocks / (call.sequences * call.heads()), 1, split_queries));
@@ -190,6 +193,10 @@ TKERN_FN Status make_decode_plan(const AttentionRequest& request, bool leaves_pr
   if (call.addressing == Addressing::blocks) TKERN_TRY(plan_lists(scratch, plan));
   TKERN_TRY(plan_splits(scratch, plan));
   plan_grid(plan);
+  plan.by_group = divisor_of(plan.group), plan.by_kv_heads = divisor_of(plan.kv_heads);
+  plan.by_task_lanes = divisor_of(plan.task_lanes), plan.by_max_splits = divisor_of(plan.max_splits);
+  plan.by_page_size = divisor_of(call.k.page_size());
+
   return {};
 }
 

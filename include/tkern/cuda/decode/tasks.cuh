@@ -21,8 +21,10 @@ TKERN_DEVICE_FN Splits splits_of(const DecodePlan& plan, const KeySequence& sequ
   const Sight sight = sight_of(plan, sequence, min(lane_index(), static_cast<int>(sequence.queries) - 1));
   const int first = warp_lowest(sight.begin) / kRoundKeys * kRoundKeys;
   const auto span = static_cast<unsigned>(warp_highest(sight.end) - first);
-  const unsigned keys = max(round_up(ceil_div(span, plan.max_splits), kRoundKeys), plan.min_split_keys);
-  return {first, static_cast<int>(keys), static_cast<int>(max(ceil_div(span, keys), 1U))};
+  const unsigned wanted =
+      clamp_to(plan.by_filling_splits.divide_up(span), plan.min_split_keys, kLongSplitKeys);
+  const unsigned keys = round_up(max(wanted, plan.by_max_splits.divide_up(span)), kRoundKeys);
+  return {first, static_cast<int>(keys), static_cast<int>(max((span + keys - 1) / keys, 1U))};
 }
 
 /// Where a row's partial results start.
@@ -54,10 +56,11 @@ TKERN_DEVICE_FN void describe_task(const DecodePlan& plan, int s, int kv_head, i
   if (lane_index() == 0) task.count = row_blocks * splits.count;
   if (index >= row_blocks * splits.count) return;
 
-  const int split = index / row_blocks;
-  const int first_row = (row_blocks - 1 - index % row_blocks) * kTaskRows;  // causal rows: the longest first
-  const int number = min(first_row + lane_index() % kTaskRows, rows - 1);
-  const Row row = find_row(plan, sequence, number / plan.group, kv_head * plan.group + number % plan.group);
+  const int split = row_blocks == 1 ? index : index / row_blocks;
+  const int first_row = ((split + 1) * row_blocks - 1 - index) * kTaskRows;  // causal rows: the longest first
+  auto query = static_cast<uint32_t>(min(first_row + lane_index() % kTaskRows, rows - 1));
+  const int head = kv_head * plan.group + plan.by_group.split(query);
+  const Row row = find_row(plan, sequence, static_cast<int>(query), head);
   const int begin = warp_lowest(row.begin), end = warp_highest(row.end);
   const int plain_begin = warp_highest(row.begin), plain_end = warp_lowest(row.end);
   if (lane_index() < kTaskRows) task.rows[lane_index()] = row;
@@ -71,18 +74,25 @@ TKERN_DEVICE_FN void describe_task(const DecodePlan& plan, int s, int kv_head, i
   task.row_count = min(rows - first_row, kTaskRows);
 }
 
+/// Brings a sequence's length and the start of its page ids into L2.
+TKERN_DEVICE_FN void prefetch_tables(const AttentionCall& call, uint32_t s) {
+  if (call.kv_lens.present() && threadIdx.x == 0)
+    prefetch_to_l2(call.kv_lens.data + s * stride_unit(call.kv_lens.format));
+  if (call.pages.rank == 2 && threadIdx.x * 128 < call.pages.width() * 4)
+    prefetch_to_l2(call.pages.row(0, 0, s) + threadIdx.x * 128);
+}
+
 /// Calls `body(task)` in all threads for each task of this block.
 template <class Body>
 TKERN_DEVICE_FN void for_each_task(const DecodePlan& plan, const Body& body) {
   __shared__ Task task;
+  uint32_t s = blockIdx.x;
+  const int kv_head = plan.by_kv_heads.split(s);
+  int index = plan.by_task_lanes.split(s);
   // Without tables, the first task is found while the kernel before is still running.
-  if (plan.reads_tables) await_earlier_kernels();
-  const unsigned lane_of_sequence = blockIdx.x / plan.kv_heads;
-  for (int index = static_cast<int>(lane_of_sequence % plan.task_lanes);; index += plan.task_lanes) {
-    if (warp_index() == 0) {
-      describe_task(plan, static_cast<int>(lane_of_sequence / plan.task_lanes),
-                    static_cast<int>(blockIdx.x % plan.kv_heads), index, task);
-    }
+  if (plan.reads_tables) prefetch_tables(plan.call, s), await_earlier_kernels();
+  for (;; index += plan.task_lanes) {
+    if (uniform_warp_index() == 0) describe_task(plan, static_cast<int>(s), kv_head, index, task);
     await_earlier_kernels();
     __syncthreads();
     const int count = task.count;
@@ -165,7 +175,7 @@ TKERN_DEVICE_FN void merge_row(const DecodePlan& plan, int s, const KeySequence&
 
 template <int Threads>
 static __global__ void __launch_bounds__(Threads) merge_splits(const __grid_constant__ DecodePlan plan) {
-  if (plan.reads_tables) await_earlier_kernels();
+  // The kernel before writes no table, and let this one start only after its own wait.
   const auto heads = static_cast<unsigned>(plan.call.heads());
   const int s = static_cast<int>(blockIdx.x / heads / plan.query_lanes);
   const KeySequence sequence = find_sequence(plan, s);

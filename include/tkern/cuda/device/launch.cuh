@@ -22,6 +22,11 @@ TKERN_DEVICE_FN void await_earlier_kernels() {
 #endif
 }
 
+/// Only a hint, and right even if the memory still changes, so it may come before the wait.
+TKERN_DEVICE_FN void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 struct LaunchShape {
   int64_t blocks;
   int threads;

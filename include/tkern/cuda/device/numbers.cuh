@@ -18,6 +18,9 @@ inline constexpr float kLog2E = 1.4426950408889634F;
 TKERN_DEVICE_FN int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 TKERN_DEVICE_FN int warp_index() { return static_cast<int>(threadIdx.x / kWarpSize); }
 
+/// As warp_index, in a way that tells the compiler that branches on it do not divide the warp.
+TKERN_DEVICE_FN int uniform_warp_index() { return __shfl_sync(kWholeWarp, warp_index(), 0); }
+
 /// Two values rounded to f16 or bf16, `low` at the lower address.
 template <Format F>
 TKERN_DEVICE_FN uint32_t pack_pair(float low, float high) {
@@ -62,6 +65,16 @@ TKERN_DEVICE_FN float fast_exp2(float x) {
 TKERN_DEVICE_FN float weight_of(float x, float peak) {
   return fast_exp2((x - (peak == -kInfinity ? 0.0F : peak)) * kLog2E);
 }
+
+/// Adds to `sum`, and to `lost` what rounding took, so that many small terms survive beside a large one.
+TKERN_DEVICE_FN void add_keeping_error(float& sum, float& lost, float term) {
+  const float before = sum;
+  sum = __fadd_rn(before, term);
+  lost = __fadd_rn(lost, __fsub_rn(term, __fsub_rn(sum, before)));
+}
+
+/// The error of an infinite sum is NaN, and is left out.
+TKERN_DEVICE_FN float with_error(float sum, float lost) { return lost == lost ? __fadd_rn(sum, lost) : sum; }
 
 /// Over the lanes whose numbers differ only in the bits from `First` up to, but not including, `End`.
 template <int First = 1, int End = kWarpSize>

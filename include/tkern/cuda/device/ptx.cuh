@@ -33,6 +33,13 @@ TKERN_DEVICE_FN void copy_async(uint32_t target, const void* source, bool read =
   }
 }
 
+/// Starts a copy of the first `bytes` of 16 aligned bytes. The rest become zeros. It takes no L2 eviction
+/// hint, which ptxas 13.0 can turn into an illegal instruction.
+TKERN_DEVICE_FN void copy_part_async(uint32_t target, const void* source, int bytes) {
+  TKERN_SM80_ASM("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes)
+                 : "memory");
+}
+
 TKERN_DEVICE_FN void commit_copies() { TKERN_SM80_ASM("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `Pending` of this thread's committed groups are unfinished.

@@ -24,10 +24,11 @@ TKERN_DEVICE_FN void combine_octets(float (&gate)[kOctet], const float (&up)[kOc
 }
 
 /// The comparisons are written so that NaN passes through them.
+template <Format T>
 TKERN_DEVICE_FN void activate(const GateOptions& options, float (&gate)[kOctet], const float (&up)[kOctet]) {
   switch (options.activation) {
     case Activation::silu:
-      return combine_octets(gate, up, [](float g, float u) { return silu(g) * u; });
+      return combine_octets(gate, up, [](float g, float u) { return silu<T>(g) * u; });
     case Activation::gelu_erf:
       return combine_octets(gate, up, [](float g, float u) {
         return share_of(g, 0.5F * erfcf(g * -0.70710678118654752F)) * u;
@@ -76,7 +77,7 @@ static __global__ void __launch_bounds__(kElementThreads)
   if (job.adds)
     combine_octets(gate, up, [](float x, float update) { return x + update; });
   else
-    activate(call.options, gate, up);
+    activate<T>(call.options, gate, up);
   store_packed<T, Whole>(row.in(call.y), first, width, Octet<T>::pack(gate));
 }
 

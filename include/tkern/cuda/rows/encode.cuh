@@ -18,7 +18,7 @@ struct GroupRange {
 };
 
 TKERN_DEVICE_FN GroupRange range_of_group(const float (&values)[kOctet]) {
-  GroupRange range{values[0], values[0], values[0]};
+  GroupRange range{values[0], values[0], values[0] == 0.0F ? 0.0F : values[0]};
 #pragma unroll
   for (int i = 1; i < kOctet; ++i) range.extend({values[i], values[i], values[i]});
 #pragma unroll
@@ -79,6 +79,11 @@ TKERN_DEVICE_FN void encode_octet(Byte* row, Format format, bool grouped, int fi
     encode_group(format, values, stores ? row + first / kGroupSize * group_bytes(format) : nullptr);
   }
   if (row == nullptr) return;
+  if (stride_unit(format) == 2 && first + kOctet <= dim && is_aligned(row, 16)) {
+    *reinterpret_cast<uint4*>(row + 2 * first) =
+        format == Format::f16 ? pack_octet<Format::f16>(values) : pack_octet<Format::bf16>(values);
+    return;
+  }
   if (format == Format::f32)
     store_packed<Format::f32, false>(row, first, dim, Octet<Format::f32>::pack(values));
   if (format == Format::f16)

@@ -15,7 +15,17 @@ TKERN_DEVICE_FN float sigmoid(float x) {
 /// x * share, and 0 even for -inf when the share is 0.
 TKERN_DEVICE_FN float share_of(float x, float share) { return share == 0.0F ? 0.0F : x * share; }
 
-TKERN_DEVICE_FN float silu(float x) { return share_of(x, sigmoid(x)); }
+/// Accurate enough for results in format T. The 16-bit form keeps the exponential 2^32 below its overflow.
+template <Format T>
+TKERN_DEVICE_FN float silu(float x) {
+  if constexpr (T == Format::f32) {
+    return share_of(x, sigmoid(x));
+  } else {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(0x1p-32F + fast_exp2(fmaf(x, -kLog2E, -32.0F))));
+    return fmaxf(x, -kLargestFloat) * (inverse * 0x1p-32F);
+  }
+}
 
 TKERN_DEVICE_FN float sum_of_squares(const float (&values)[kOctet], float prescale) {
   float sum = 0.0F;

@@ -14,14 +14,17 @@
 namespace tkern::detail::gpu {
 
 inline constexpr int kHeadThreads = 128;
+inline constexpr int kRowGap = 4;  // floats between rows in shared memory, which moves them to other banks
+inline constexpr int64_t kManyRows = 8192;  // from which fewer instructions matter more than short threads
 
 /// One tensor's way through the pipeline. Rows wider than a head, which only conversion has, go in segments.
 struct HeadJob {
   RowNumbers rows;
   Divisor segments;
-  int lane_bits;       ///< log2 of the lanes that share a row: one for each octet, from 4 to 32.
+  int lane_bits;       ///< log2 of the lanes that share a row, which are 4 to 32.
   int pitch;           ///< Floats of shared memory for a row.
   uint32_t end_block;  ///< Its blocks follow those of the job before.
+  bool whole_halves;   ///< The source is aligned f16 or bf16 in whole octets.
   bool rotates;        ///< By RoPE and Hadamard, if the call has them.
   bool cached;         ///< Rows of [1, token, head] go to their tokens' slots, else to the same index.
   Tensor source, source_scales, norm_weight;
@@ -30,7 +33,7 @@ struct HeadJob {
 
 struct HeadJobs {
   int count;
-  bool hadamard;
+  bool hadamard, whole_tables;
   NormOptions norm;
   Tensor slots;
   RopeTables tables;
@@ -54,6 +57,44 @@ struct HeadRow {
     load_aligned_octet(reinterpret_cast<const Byte*>(values + first), Format::f32, octet);
   }
 
+  /// Rounds to the format first.
+  __device__ __forceinline__ void write_octet(int first, float (&octet)[kOctet]) const {
+    if (format == Format::f16) Octet<Format::f16>::pack(octet).unpack(octet);
+    if (format == Format::bf16) Octet<Format::bf16>::pack(octet).unpack(octet);
+    store_packed<Format::f32, true>(reinterpret_cast<Byte*>(values + first), 0, kOctet,
+                                    Octet<Format::f32>::pack(octet));
+  }
+
+  /// With zeros up to `pitch`.
+  __device__ __forceinline__ void fill(const Byte* source, float fp8_scale, int pitch) const {
+    for (int first = lane * kOctet; first < pitch; first += lanes * kOctet) {
+      float octet[kOctet];
+      load_octet(source, format, first, dim, fp8_scale, octet);
+      store_packed<Format::f32, true>(reinterpret_cast<Byte*>(values), first, pitch,
+                                      Octet<Format::f32>::pack(octet));
+    }
+  }
+
+  /// The same from aligned f16 or bf16 octets, with all of a lane's loads in flight together.
+  __device__ __forceinline__ void fill_from_halves(const Byte* source, int pitch) const {
+    Octet<Format::f16> packed[kThreadOctets];
+#pragma unroll
+    for (int i = 0; i < kThreadOctets; ++i)
+      packed[i] = load_packed<Format::f16, true>(source, (lane + i * lanes) * kOctet, dim);
+#pragma unroll
+    for (int i = 0; i < kThreadOctets; ++i) {
+      const int first = (lane + i * lanes) * kOctet;
+      if (first >= pitch) return;
+      float octet[kOctet];
+      if (format == Format::f16)
+        packed[i].unpack(octet);
+      else
+        unpack_octet<Format::bf16>(packed[i].chunks[0], octet);
+      store_packed<Format::f32, true>(reinterpret_cast<Byte*>(values), first, pitch,
+                                      Octet<Format::f32>::pack(octet));
+    }
+  }
+
   /// Sums the squares in the order of normalize_rows, whose team for this width is the first lanes here.
   __device__ __forceinline__ void normalize(const Tensor& weight, const NormOptions& options) const {
     const int width = static_cast<int>(weight.width());
@@ -70,20 +111,34 @@ struct HeadRow {
       settled = scale.settle(reduce_lanes(bits, squares, Plus{}), width, options.eps);
     } while (!__all_sync(kWholeWarp, settled));
     __syncwarp();
-#pragma unroll 4
-    for (int i = lane; i < dim; i += lanes) {
-      values[i] =
-          rounded(scale.apply(values[i], load_float(weight.data, weight.format, i), options.weight_offset));
+    for (int first = lane * kOctet; first < dim; first += lanes * kOctet) {
+      float octet[kOctet], weights[kOctet];
+      read_octet(first, octet);
+      load_octet(weight.data, weight.format, first, dim, 1.0F, weights);
+#pragma unroll
+      for (int i = 0; i < kOctet; ++i) octet[i] = scale.apply(octet[i], weights[i], options.weight_offset);
+      write_octet(first, octet);
     }
     __syncwarp();
   }
 
-  __device__ __forceinline__ void rotate(const RopeTables& tables, int token) const {
+  __device__ __forceinline__ void rotate(const RopeTables& tables, bool whole_tables, int token) const {
     const int pairs = dim == 0 ? 0 : static_cast<int>(tables.pairs());
     const bool halves = tables.options.pairing == RopePairing::halves;
     for (int first = lane * kOctet; first < pairs; first += lanes * kOctet) {
       float cos[kOctet], sin[kOctet];
-      load_turns<false>(tables, 0, token, first, cos, sin);
+      if (whole_tables)
+        load_turns<true>(tables, 0, token, first, cos, sin);
+      else
+        load_turns<false>(tables, 0, token, first, cos, sin);
+      if (halves && pairs % kOctet == 0) {
+        float low[kOctet], high[kOctet];
+        read_octet(first, low), read_octet(first + pairs, high);
+#pragma unroll
+        for (int i = 0; i < kOctet; ++i) rotate_pair(low[i], high[i], cos[i], sin[i]);
+        write_octet(first, low), write_octet(first + pairs, high);
+        continue;
+      }
 #pragma unroll
       for (int i = 0; i < kOctet; ++i) {
         if (first + i >= pairs) break;
@@ -117,15 +172,21 @@ struct HeadRow {
 TKERN_DEVICE_FN int64_t final_slot(const Tensor& slots, int first, int last, int token) {
   __shared__ int64_t own[kHeadThreads / 4];
   __shared__ int taken[kHeadThreads / 4];
+  if (slots.width() == 1) return index_at(slots, 0);
   const int thread = static_cast<int>(threadIdx.x);
   if (thread <= last - first) own[thread] = index_at(slots, first + thread), taken[thread] = 0;
   __syncthreads();
-#pragma unroll 4
-  for (int later = first + 1 + thread; later < slots.width(); later += kHeadThreads) {
-    const int64_t slot = index_at(slots, later);
+  // Slots that differ in their low halves differ, which settles nearly all.
+  const auto low = static_cast<int>(own[min(lane_index(), last - first)]);
+  const int lowest = warp_lowest(max(low, -INT32_MAX)), highest = warp_highest(low);
+  const int count = static_cast<int>(slots.width()), step = slots.format == Format::i32 ? 1 : 2;
+#pragma unroll 8
+  for (int later = first + 1 + thread; later < count; later += kHeadThreads) {
+    const int half = max(reinterpret_cast<const int*>(slots.data)[int64_t{later} * step], -INT32_MAX);
+    if (half < lowest || half > max(highest, lowest)) continue;
 #pragma unroll 1
     for (int i = 0; i <= min(last, later - 1) - first; ++i) {
-      if (own[i] == slot) atomicOr(&taken[i], 1);
+      if (own[i] == index_at(slots, later)) atomicOr(&taken[i], 1);
     }
   }
   __syncthreads();
@@ -157,33 +218,38 @@ static __global__ void __launch_bounds__(Threads) process_heads(const __grid_con
   const RowIndex index = job.rows.at(min(number, job.rows.count - 1));
   const int dim =
       exists ? min(static_cast<int>(job.source.width()) - start, static_cast<int>(kMaxHeadDim)) : 0;
-  const HeadRow row{head_rows + team * job.pitch, dim, static_cast<int>(threadIdx.x) & (lanes - 1), lanes,
-                    job.source.format};
+  const HeadRow row{head_rows + team * (job.pitch + kRowGap), dim,
+                    static_cast<int>(threadIdx.x) & (lanes - 1), lanes, job.source.format};
   await_earlier_kernels();
 
   const Byte* source = index.in(job.source) + row_bytes(job.source.format, start);
   const float source_scale = fp8_scale_at(job.source_scales, index.i1);
-  for (int first = row.lane * kOctet; first < job.pitch; first += lanes * kOctet) {
-    float octet[kOctet];
-    load_octet(source, job.source.format, first, dim, source_scale, octet);
-    store_packed<Format::f32, true>(reinterpret_cast<Byte*>(row.values), first, job.pitch,
-                                    Octet<Format::f32>::pack(octet));
-  }
+  if (job.whole_halves)
+    row.fill_from_halves(source, job.pitch);
+  else
+    row.fill(source, source_scale, job.pitch);
   __syncwarp();
   if (job.norm_weight.present()) row.normalize(job.norm_weight, all.norm);
-  if (job.rotates && all.tables.cos.present()) row.rotate(all.tables, index.i1);
+  if (job.rotates && all.tables.cos.present()) row.rotate(all.tables, all.whole_tables, index.i1);
   if (job.rotates && all.hadamard) row.hadamard(static_cast<int>(hadamard_block(job.source.width())));
 
   const KvRows target = target_row(all, job, index, first_number);
   const bool grouped = __any_sync(kWholeWarp, group_bytes(target.format) != 0);
   const float padding = is_affine(target.format) ? row.values[max(dim - 1, 0)] : 0.0F;
   const float target_scale = fp8_scale_at(job.target.fp8_scales, job.cached ? index.i2 : index.i1);
+  Byte* bytes = target.data == nullptr || !exists ? nullptr : target.data + row_bytes(target.format, start);
+  if (bytes != nullptr && !is_float(target.format) && target.format == job.source.format &&
+      (target.format != Format::fp8_e4m3 || source_scale == target_scale)) {
+    for (int i = row.lane; i < row_bytes(target.format, dim); i += lanes) bytes[i] = source[i];
+    bytes = nullptr;
+  }
   for (int first = row.lane * kOctet; first < job.pitch; first += lanes * kOctet) {
     float octet[kOctet];
     row.read_octet(first, octet);
+    if (first + kOctet > dim) {
 #pragma unroll
-    for (int i = 0; i < kOctet; ++i) octet[i] = first + i < dim ? octet[i] : padding;
-    Byte* bytes = target.data == nullptr ? nullptr : target.data + row_bytes(target.format, start);
+      for (int i = 0; i < kOctet; ++i) octet[i] = first + i < dim ? octet[i] : padding;
+    }
     encode_octet(bytes, target.format, grouped, first, dim, target_scale, octet);
   }
 }
@@ -202,13 +268,15 @@ TKERN_FN Status launch_heads(HeadJobs& all, cudaStream_t stream) {
     TKERN_TRY(check_countable(job.source.rows() * segments, job.source.width()));
     const int dim = static_cast<int>(min_of(job.source.width(), kMaxHeadDim));
     job.lane_bits = 2;
-    while (job.lane_bits < 5 && kOctet << job.lane_bits < dim) ++job.lane_bits;
+    const int lane_channels = kOctet * (job.source.rows() >= kManyRows ? kThreadOctets : 1);
+    while (job.lane_bits < 5 && lane_channels << job.lane_bits < dim) ++job.lane_bits;
+    job.whole_halves = stride_unit(job.source.format) == 2 && are_whole(job.source);
     job.pitch = round_up(dim, kOctet << job.lane_bits);
     job.rows = row_numbers(job.source);
     job.segments = divisor_of(segments);
     const int block_rows = kHeadThreads >> job.lane_bits;
     shape.blocks += ceil_div(job.source.rows() * segments, block_rows);
-    shape.shared_bytes = max_of(shape.shared_bytes, 4 * block_rows * job.pitch);
+    shape.shared_bytes = max_of(shape.shared_bytes, 4 * block_rows * (job.pitch + kRowGap));
     job.end_block = static_cast<uint32_t>(shape.blocks);
   }
   return launch<process_heads<kHeadThreads>>(shape, stream, all);
@@ -216,7 +284,10 @@ TKERN_FN Status launch_heads(HeadJobs& all, cudaStream_t stream) {
 
 template <FormatSet Set>
 TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const PrepareCall& call, cudaStream_t stream) {
-  HeadJobs all{0, call.hadamard, call.norm, call.write.slots, call.tables, {}};
+  HeadJobs all{
+      0,         call.hadamard,    call.tables.axes() == 1 && are_whole(call.tables.cos, call.tables.sin),
+      call.norm, call.write.slots, call.tables,
+      {}};
   HeadJob& q = add_job(all, call.q, {call.q_out, nullptr, {}}, false);
   HeadJob& k = add_job(all, call.write.k.rows, call.write.k.store, true);
   add_job(all, call.write.v.rows, call.write.v.store, true);

@@ -59,49 +59,74 @@ struct NormShare {
       if (call.gate.present()) {
         load_packed<T, Whole>(row.in(call.gate), first, width).unpack(factors);
 #pragma unroll
-        for (int j = 0; j < kOctet; ++j) x[j] *= silu(factors[j]);
+        for (int j = 0; j < kOctet; ++j) x[j] *= silu<T>(factors[j]);
       }
       if (call.sum.present()) store_packed<T, Whole>(row.in(call.sum), first, width, xs[i]);
       store_packed<T, Whole>(y, first, width, Octet<T>::pack(x));
     }
   }
 
-  /// Brings the weights near while the row is on its way.
-  __device__ __forceinline__ void prefetch_weights() const {
+  /// For weights in format T and no gate, with the row in registers: everything is loaded before it is
+  /// needed.
+  __device__ __forceinline__ void normalize_at_once() {
+    load(0);
+    teams.prefetch<T>(call.x);
+    Octet<T> weights[kThreadOctets];
+#pragma unroll
+    for (int i = 0; i < kThreadOctets; ++i)
+      weights[i] = load_packed<T, Whole>(call.weight.data, teams.first(0, i), width);
+    NormScale scale;
+    const bool settled =
+        scale.settle(reduce_team(teams.bits, squares(1.0F), Plus{}), teams.width, call.options.eps);
+    if (!__all_sync(kWholeWarp, settled))
+      scale.settle(reduce_team(teams.bits, squares(scale.prescale), Plus{}), teams.width, call.options.eps);
+    if (call.sum.present()) {
+#pragma unroll
+      for (int i = 0; i < kThreadOctets; ++i)
+        store_packed<T, Whole>(row.in(call.sum), teams.first(0, i), width, xs[i]);
+    }
 #pragma unroll
     for (int i = 0; i < kThreadOctets; ++i) {
-      const int first = teams.first(0, i);
-      if (first < width)
-        asm volatile("prefetch.global.L1 [%0];" ::"l"(
-            call.weight.data + (first << (call.weight.format == Format::f32 ? 2 : 1))));
+      if (teams.first(0, i) >= width) return;
+      float x[kOctet], factors[kOctet];
+      xs[i].unpack(x), weights[i].unpack(factors);
+#pragma unroll
+      for (int j = 0; j < kOctet; ++j) x[j] = scale.apply(x[j], factors[j], call.options.weight_offset);
+      store_packed<T, Whole>(row.in(call.y), teams.first(0, i), width, Octet<T>::pack(x));
+    }
+  }
+
+  __device__ __forceinline__ void normalize_in_batches() {
+    NormScale scale;
+    bool settled = false;
+    do {
+      float sum = 0.0F;
+#pragma unroll 1
+      for (int batch = 0; batch < teams.batches; ++batch) {
+        load(batch);
+        sum = __fadd_rn(sum, squares(scale.prescale));
+      }
+      settled = scale.settle(reduce_team(teams.bits, sum, Plus{}), teams.width, call.options.eps);
+    } while (!__all_sync(kWholeWarp, settled));
+#pragma unroll 1
+    for (int batch = teams.batches - 1;; load(--batch)) {
+      store(batch, scale);
+      if (batch == 0) break;
     }
   }
 };
 
-template <Format T, bool Whole>
+template <Format T, bool Whole, bool AtOnce>
 static __global__ void __launch_bounds__(kLargestTeam, T == Format::f32 || !Whole ? 1 : 2)
     normalize_rows(const __grid_constant__ Teams teams, const __grid_constant__ NormCall call) {
   const uint32_t number = teams.row_number();
   NormShare<T, Whole> share{
       call, teams, teams.rows.at(number), number < teams.rows.count ? teams.width : 0, {}};
   await_earlier_kernels();
-  if (teams.rows.count <= 1024) share.prefetch_weights();
-  NormScale scale;
-  bool settled = false;
-  do {
-    float squares = 0.0F;
-#pragma unroll 1
-    for (int batch = 0; batch < teams.batches; ++batch) {
-      share.load(batch);
-      squares = __fadd_rn(squares, share.squares(scale.prescale));
-    }
-    settled = scale.settle(reduce_team(teams.bits, squares, Plus{}), teams.width, call.options.eps);
-  } while (!__all_sync(kWholeWarp, settled));
-#pragma unroll 1
-  for (int batch = teams.batches - 1;; share.load(--batch)) {
-    share.store(batch, scale);
-    if (batch == 0) break;
-  }
+  if constexpr (AtOnce)
+    share.normalize_at_once();
+  else
+    share.normalize_in_batches();
 }
 
 template <FormatSet Set>
@@ -109,12 +134,16 @@ TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const NormCall& call, cudaStr
   if (call.x.empty()) return {};
   TKERN_TRY(check_countable(call.x.rows(), call.x.width()));
   const Teams teams = teams_for(call.x);
-  return with_layout<Set>(call.x.format,
-                          are_whole(call.x, call.update, call.gate, call.weight, call.sum, call.y),
-                          [&](auto format, auto whole) {
-                            return launch<normalize_rows<decltype(format)::value, decltype(whole)::value>>(
-                                teams.shape(), stream, teams, call);
-                          });
+  return with_layout<Set>(
+      call.x.format, are_whole(call.x, call.update, call.gate, call.weight, call.sum, call.y),
+      [&](auto format, auto whole) {
+        constexpr Format kFormat = decltype(format)::value;
+        if (whole && teams.batches == 1 && call.weight.format == kFormat && !call.gate.present()) {
+          return launch<normalize_rows<kFormat, true, true>>(teams.shape(), stream, teams, call);
+        }
+        return launch<normalize_rows<kFormat, decltype(whole)::value, false>>(teams.shape(), stream, teams,
+                                                                              call);
+      });
 }
 
 }  // namespace tkern::detail::gpu

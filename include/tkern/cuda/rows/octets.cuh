@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tkern/cuda/device/dispatch.h"
+#include "tkern/cuda/device/divisor.h"
 #include "tkern/cuda/device/kv_values.cuh"
 
 namespace tkern::detail::gpu {
@@ -124,26 +125,6 @@ inline constexpr int64_t kMaxWidth = (int64_t{1} << 31) - (int64_t{1} << 16);
 TKERN_FN Status check_countable(int64_t items, int64_t width) {
   if (items <= kMaxWidth && width <= kMaxWidth) return {};
   return {StatusCode::unsupported, "a CUDA row kernel takes under 2^31 rows and columns, and 2^34 elements"};
-}
-
-/// Division of numbers below 2^31 by a multiplication.
-struct Divisor {
-  uint32_t value = 1, multiplier = 1, shift = 0;
-
-  /// Returns the remainder, and leaves the quotient in `number`.
-  __device__ __forceinline__ int split(uint32_t& number) const {
-    const uint32_t whole = number;
-    number = (__umulhi(whole, multiplier) + whole) >> shift;
-    return static_cast<int>(whole - number * value);
-  }
-};
-
-TKERN_FN Divisor divisor_of(int64_t value) {
-  const auto wide = static_cast<uint64_t>(max_of(value, 1));
-  uint32_t shift = 0;
-  while (uint64_t{1} << shift < wide) ++shift;
-  return {static_cast<uint32_t>(wide),
-          static_cast<uint32_t>((((uint64_t{1} << shift) - wide) << 32) / wide + 1), shift};
 }
 
 struct RowIndex {

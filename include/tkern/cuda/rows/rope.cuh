@@ -8,12 +8,14 @@
 namespace tkern::detail::gpu {
 
 inline constexpr int kRopeThreads = 128;
+inline constexpr int kRopeRunTokens = 128;
 inline constexpr int kRopeHeads = 4;  // share one read of the tables, which are twice a 16-bit head's bytes
 
 /// A thread has 16 channels of one token in up to kRopeHeads heads. The pieces of a head that rotate come
 /// first.
 struct RopeJob {
-  Divisor pieces, tokens, head_groups;
+  Divisor pieces, run_tokens, head_groups,
+      runs;  ///< From the fastest. All heads take a run of tokens in turn, so that its table rows stay in L2.
   int rotating_pieces, q_groups;
   uint32_t threads;
   RopeCall call;
@@ -68,8 +70,10 @@ static __global__ void __launch_bounds__(kRopeThreads) rotate_heads(const __grid
   uint32_t number = blockIdx.x * kRopeThreads + threadIdx.x;
   await_earlier_kernels();
   if (number >= job.threads) return;
-  const int piece = job.pieces.split(number), token = job.tokens.split(number),
+  const int piece = job.pieces.split(number), token_in_run = job.run_tokens.split(number),
             group = job.head_groups.split(number);
+  const int token = job.runs.split(number) * static_cast<int>(job.run_tokens.value) + token_in_run;
+  if (token >= call.q.extents[2]) return;
   const int batch = static_cast<int>(number);
   const bool is_q = group < job.q_groups;
   const Tensor& source = is_q ? call.q : call.k;
@@ -116,11 +120,14 @@ TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const RopeCall& call, cudaStr
       rotating + (in_place ? 0 : ceil_div(call.q.width() - 2 * tables.pairs(), 2 * kOctet));
   const int64_t q_groups = ceil_div(call.q.extents[1], kRopeHeads);
   const int64_t groups = q_groups + ceil_div(call.k.extents[1], kRopeHeads);
-  const int64_t threads = call.q.extents[0] * groups * call.q.extents[2] * pieces;
+  const int64_t runs = ceil_div(call.q.extents[2], kRopeRunTokens);
+  const int64_t run_tokens = min_of(call.q.extents[2], kRopeRunTokens);
+  const int64_t threads = call.q.extents[0] * runs * groups * run_tokens * pieces;
   TKERN_TRY(check_countable(threads, call.q.width()));
   const RopeJob job{divisor_of(pieces),
-                    divisor_of(call.q.extents[2]),
+                    divisor_of(run_tokens),
                     divisor_of(groups),
+                    divisor_of(runs),
                     static_cast<int>(rotating),
                     static_cast<int>(q_groups),
                     static_cast<uint32_t>(threads),

@@ -103,6 +103,7 @@ static __global__ void __launch_bounds__(kLargestTeam, T != Format::f32 && Simpl
       call, teams, row, exists ? teams.width : 0, exists ? static_cast<int>(visible_keys(call, row.i2)) : 0,
       {}};
   await_earlier_kernels();
+
   const bool kept = Simple || teams.batches == 1;
   float peak = -kInfinity, sum = 0.0F;
 #pragma unroll(Simple ? 3 : 1)

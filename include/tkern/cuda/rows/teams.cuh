@@ -7,7 +7,8 @@
 
 namespace tkern::detail::gpu {
 
-inline constexpr int kThreadOctets = 4;  // 64 bytes of 16-bit values in flight for each thread
+inline constexpr int kThreadOctets = 4;          // 64 bytes of 16-bit values in flight for each thread
+inline constexpr int64_t kBytesAhead = 4 << 20;  // what a GPU reads during one load's latency
 inline constexpr int kLargestTeam = 512;
 inline constexpr int kSharedBlockThreads = 128;  // of a block that holds several teams
 
@@ -23,7 +24,8 @@ struct Teams {
   RowNumbers rows;
   int bits;
   int width;
-  int batches;  ///< Loads of kThreadOctets that each thread needs for its row.
+  uint32_t rows_ahead;  ///< How far on the rows are that a team prefetches.
+  int batches;          ///< Loads of kThreadOctets that each thread needs for its row.
 
   [[nodiscard]] TKERN_HOST_MEMBER LaunchShape shape() const {
     const int threads = 1 << bits > kWarpSize ? 1 << bits : kSharedBlockThreads;
@@ -32,6 +34,14 @@ struct Teams {
 
   [[nodiscard]] __device__ __forceinline__ uint32_t row_number() const {
     return blockIdx.x * (blockDim.x >> bits) + (threadIdx.x >> bits);
+  }
+
+  /// Brings this thread's share of a later row into L2, since registers allow too few loads in flight.
+  template <Format T>
+  __device__ __forceinline__ void prefetch(const Tensor& tensor) const {
+    const int element = first(0, 0) * kThreadOctets;
+    if (row_number() + rows_ahead >= rows.count || element >= width) return;
+    prefetch_to_l2(rows.at(row_number() + rows_ahead).in(tensor) + element * Octet<T>::kUnit);
   }
 
   /// The first element of one of this thread's octets.
@@ -44,6 +54,7 @@ struct Teams {
 TKERN_FN Teams teams_for(const Tensor& tensor) {
   const int bits = team_bits(tensor.width());
   return {row_numbers(tensor), bits, static_cast<int>(tensor.width()),
+          static_cast<uint32_t>(ceil_div(kBytesAhead, row_bytes(tensor.format, tensor.width()))),
           static_cast<int>(ceil_div(tensor.width(), kThreadOctets * kOctet << bits))};
 }
 
