@@ -10,7 +10,7 @@ endmacro()
 # VERSIONS has the oldest release that works of each major version. The conda packages are installed without
 # conda's own C++ and OpenMP runtimes, which would shadow the compiler's; so the compiled ones are releases
 # that link with GCC 12's.
-tkern_declare(hwy VERSIONS 1.2 CONDA "libhwy>=1.3,<1.5"
+tkern_declare(hwy VERSIONS 1.2 CONDA "libhwy=1.4"
   URL https://github.com/google/highway/archive/refs/tags/1.3.0.tar.gz
   SHA256 07b3c1ba2c1096878a85a31a5b9b3757427af963b1141ca904db2f9f4afe0bc2
   OPTIONS -DHWY_ENABLE_CONTRIB=OFF -DHWY_ENABLE_EXAMPLES=OFF -DHWY_ENABLE_TESTS=OFF)

@@ -60,7 +60,7 @@ check_if qemu-x86_64 "the same on a CPU without AVX:" qemu-x86_64 -cpu Nehalem "
 check "g++, C++20, Highway 1.4:" build_and_run g++ c++20 hwy-1.4
 check "clang 22, C++20, Highway 1.4:" build_and_run clang++-22 c++20 hwy-1.4
 check_if clang++ "the system's clang, C++17, Highway 1.2:" build_and_run clang++ c++17 hwy-1.2
-CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.28 fetch hwy-aarch64 --no-deps libhwy
+CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.28 fetch hwy-aarch64 libhwy
 check_if "aarch64-linux-gnu-g++ qemu-aarch64" "g++ for AArch64, under qemu:" \
   build_and_run aarch64-linux-gnu-g++ c++17 hwy-aarch64 qemu-aarch64 -L /usr/aarch64-linux-gnu
 check "each header on its own" each_header_alone
