@@ -16,14 +16,20 @@ HWY_INLINE hn::Vec<Ints> load_bytes(const Byte* from) {
 }
 
 /// As f16 bits, an fp8 is its value / 256, subnormals included.
-HWY_INLINE Vec decode_fp8(const Byte* from) {
-  const hn::Rebind<int16_t, Floats> shorts;
-  const auto extended = hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<int8_t, Floats>(), as<int8_t>(from)));
-  const auto shifted = hn::BitCast(Halves(), hn::ShiftLeft<7>(extended));
+template <class D>
+HWY_INLINE hn::Vec<D> fp8_as_f16(D d, const Byte* from) {
+  const auto extended =
+      hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<int8_t, D>(), as<int8_t>(from)));
+  const auto shifted = hn::BitCast(d, hn::ShiftLeft<7>(extended));
   // The top bit of the exponent now repeats the sign. Only NaN's seven ones carry into it, so this sets it
   // for NaN alone.
-  const auto top = hn::And(hn::Add(shifted, hn::Set(Halves(), 0x80)), hn::Set(Halves(), 0x4000));
-  return widen<Format::f16>(hn::Xor(shifted, top));
+  return hn::Xor(shifted, hn::And(hn::Add(shifted, hn::Set(d, 0x80)), hn::Set(d, 0x4000)));
+}
+
+/// Completes decoded fp8, or a sum of products with it. Other formats need nothing.
+template <Format F>
+HWY_INLINE Vec with_fp8_factor(Vec value, float fp8_scale) {
+  return F == Format::fp8_e4m3 ? hn::Mul(value, splat(256.0F * fp8_scale)) : value;
 }
 
 /// The 2-bit codes of the channels from `c` on.
@@ -59,13 +65,18 @@ HWY_INLINE hn::Vec<Ints> load_codes(const Byte* group, int c) {
 }
 
 /// The vector of channels from `c` on, a multiple of kLanes, counted from the start of a unit. In
-/// unrolled code the calls for one group share its scale. `fp8_factor` is 256 times the fp8 scale.
-template <Format F>
-HWY_INLINE Vec decode(const Byte* unit, int c, Vec fp8_factor) {
+/// unrolled code the calls for one group share its scale, and if `Channels` are read in all, pairs of fp8
+/// vectors share their unpacking. fp8 still needs with_fp8_factor.
+template <Format F, int Channels = kLanes>
+HWY_INLINE Vec decode(const Byte* unit, int c) {
   if constexpr (contains(kFloatFormats, F)) {
     return load<F>(unit, c);
+  } else if constexpr (F == Format::fp8_e4m3 && Channels % (2 * kLanes) == 0 && kUnitUnroll > 1) {
+    const auto pair = fp8_as_f16(hn::Twice<Halves>(), unit + (c - c % (2 * kLanes)));
+    return widen<Format::f16>(c % (2 * kLanes) == 0 ? hn::LowerHalf(Halves(), pair)
+                                                    : hn::UpperHalf(Halves(), pair));
   } else if constexpr (F == Format::fp8_e4m3) {
-    return hn::Mul(decode_fp8(unit + c), fp8_factor);
+    return widen<Format::f16>(fp8_as_f16(Halves(), unit + c));
   } else {
     const Vec code = hn::ConvertTo(Floats(), load_codes<F>(unit, c));
     if constexpr (is_affine(F)) return hn::MulAdd(code, splat_f16(unit), splat_f16(unit + 2));
@@ -81,11 +92,11 @@ HWY_INLINE int64_t whole_channels(int64_t dim) {
 
 /// The last `count` channels of an ungrouped row, then zeros.
 template <Format F>
-HWY_INLINE Vec decode_tail(const Byte* tail, int64_t count, Vec fp8_factor) {
+HWY_INLINE Vec decode_tail(const Byte* tail, int64_t count) {
   if constexpr (F == Format::fp8_e4m3) {
     Byte padded[kLanes] = {};
     memcpy(padded, tail, static_cast<size_t>(count));
-    return decode<F>(padded, 0, fp8_factor);
+    return decode<F>(padded, 0);
   } else if constexpr (F == Format::f32) {
     return hn::LoadN(Floats(), as<float>(tail), static_cast<size_t>(count));
   } else {
@@ -97,7 +108,6 @@ HWY_INLINE Vec decode_tail(const Byte* tail, int64_t count, Vec fp8_factor) {
 template <Format F>
 HWY_NOINLINE void decode_rows_as(const Byte* const* rows, int count, int64_t dim, float fp8_scale, float* to,
                                  int64_t stride) {
-  const Vec factor = splat(256.0F * fp8_scale);
   const int64_t whole = whole_channels<F>(dim);
   for (int j = 0; j < count; ++j, to += stride) {
     const Byte* unit = rows[j];
@@ -105,12 +115,13 @@ HWY_NOINLINE void decode_rows_as(const Byte* const* rows, int count, int64_t dim
     for (int64_t i = 0; i < whole; i += kUnit<F>, unit += row_bytes(F, kUnit<F>)) {
       Vec values[kUnit<F> / kLanes];  // all read before any is stored, so that the scale is read once
       HWY_UNROLL(8)
-      for (int c = 0; c < kUnit<F> / kLanes; ++c) values[c] = decode<F>(unit, c * kLanes, factor);
+      for (int c = 0; c < kUnit<F> / kLanes; ++c)
+        values[c] = with_fp8_factor<F>(decode<F>(unit, c * kLanes), fp8_scale);
       HWY_UNROLL(8)
       for (int c = 0; c < kUnit<F> / kLanes; ++c) store(values[c], to + i + int64_t{c} * kLanes);
     }
     if constexpr (group_bytes(F) == 0) {
-      if (whole < dim) store(decode_tail<F>(unit, dim - whole, factor), to + whole);
+      if (whole < dim) store(with_fp8_factor<F>(decode_tail<F>(unit, dim - whole), fp8_scale), to + whole);
     }
   }
 }

@@ -103,7 +103,7 @@ template <FormatSet Keys>
 void score_page_range(const PageStepCall& call, const StepRows& rows, int64_t begin, int64_t end) {
   const int64_t stride = padded_dim(call.q.width());
   HWY_ALIGN float queries[kNarrowRows * kMaxHeadDim];
-  HWY_ALIGN float scores[kNarrowRows * kTileKeys];
+  HWY_ALIGN float scores[kNarrowRows * kTileKeys] = {};
   fill(queries, rows.count * stride, 0.0F);
   for (int r = 0; r < rows.count; ++r) {
     load_row(call.q.row(0, rows.queries[r], rows.heads[r]), call.q.format, call.q.width(), call.scale,

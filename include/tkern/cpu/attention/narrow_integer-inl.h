@@ -96,7 +96,7 @@ HWY_NOINLINE void score_integer_rows(const TileRows& tile, const IntegerQueries&
   }
 }
 
-/// As score_tile, for a tile in one of kIntegerScoreFormats. It overwrites scores up to a whole vector.
+/// As score_tile, for a tile in one of kIntegerScoreFormats.
 template <FormatSet Set>
 void score_integer_tile(const TileRows& tile, int rows, const IntegerQueries& queries, float* scores,
                         Prefetcher& prefetcher) {

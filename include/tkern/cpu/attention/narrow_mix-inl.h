@@ -12,24 +12,26 @@ inline constexpr int kMixPrefetchKeys = 4;
 
 /// Some columns of V. `read(j, v)` gives vector v of key j, which belongs at `channel(v)`. `finish(sum, r)`
 /// completes row r's sum.
-template <Format F>
+template <Format F, int Vectors>
 struct PlainColumns {
   const Byte* const* rows;
   int64_t first;
-  Vec fp8_factor;
+  float fp8_scale;
 
-  [[nodiscard]] HWY_INLINE static Vec finish(Vec sum, int /*r*/) { return sum; }
+  [[nodiscard]] HWY_INLINE Vec finish(Vec sum, int /*r*/) const { return with_fp8_factor<F>(sum, fp8_scale); }
   [[nodiscard]] HWY_INLINE int64_t channel(int v) const { return first + int64_t{v} * kLanes; }
   [[nodiscard]] HWY_INLINE Vec read(int64_t j, int v) const {
-    return decode<F>(rows[j] + first * stride_unit(F), v * kLanes, fp8_factor);
+    return decode<F, Vectors * kLanes>(rows[j] + first * stride_unit(F), v * kLanes);
   }
 };
 
+template <Format F>
 struct TailColumns {
   const Tails& tails;
   int64_t first;
+  float fp8_scale;
 
-  [[nodiscard]] HWY_INLINE static Vec finish(Vec sum, int /*r*/) { return sum; }
+  [[nodiscard]] HWY_INLINE Vec finish(Vec sum, int /*r*/) const { return with_fp8_factor<F>(sum, fp8_scale); }
   [[nodiscard]] HWY_INLINE int64_t channel(int /*v*/) const { return first; }
   [[nodiscard]] HWY_INLINE Vec read(int64_t j, int /*v*/) const { return load(tails.values + j * kLanes); }
 };
@@ -104,20 +106,20 @@ HWY_NOINLINE void mix_plain_rows(const TileRows& tile, const Tails& tails, const
   constexpr int kSingleSteps = prefetch_steps(kMixPrefetchKeys * row_bytes(F, kLanes));
   const int64_t vectors = tile.dim / kLanes;
   const int64_t stride = padded_dim(tile.dim);
-  const Vec factor = splat(256.0F * tile.fp8_scale);
   Prefetcher ahead = prefetcher.next_pass(ceil_div(tile.count, kMixPrefetchKeys) *
                                           (vectors / kVectors * kSteps + vectors % kVectors * kSingleSteps));
   int64_t v = 0;
   for (; v + kVectors <= vectors; v += kVectors) {
-    mix_columns<Rows, kVectors, kSteps>(PlainColumns<F>{tile.rows, v * kLanes, factor}, tile.count, target,
-                                        stride, ahead);
+    mix_columns<Rows, kVectors, kSteps>(PlainColumns<F, kVectors>{tile.rows, v * kLanes, tile.fp8_scale},
+                                        tile.count, target, stride, ahead);
   }
   for (; v < vectors; ++v) {
-    mix_columns<Rows, 1, kSingleSteps>(PlainColumns<F>{tile.rows, v * kLanes, factor}, tile.count, target,
-                                       stride, ahead);
+    mix_columns<Rows, 1, kSingleSteps>(PlainColumns<F, 1>{tile.rows, v * kLanes, tile.fp8_scale}, tile.count,
+                                       target, stride, ahead);
   }
   if (v * kLanes < tile.dim)
-    mix_columns<Rows, 1, 0>(TailColumns{tails, v * kLanes}, tile.count, target, stride, ahead);
+    mix_columns<Rows, 1, 0>(TailColumns<F>{tails, v * kLanes, tile.fp8_scale}, tile.count, target, stride,
+                            ahead);
 }
 
 /// The scales and biases of up to kGatherGroups groups of each key, as f16 bits; then 0 up to a whole vector.

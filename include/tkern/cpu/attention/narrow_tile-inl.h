@@ -20,10 +20,9 @@ template <Format F>
 HWY_NOINLINE void decode_tails(const TileRows& tile, Tails& tails) {
   if constexpr (group_bytes(F) == 0) {
     const int64_t whole = whole_channels<F>(tile.dim);
-    const Vec factor = splat(256.0F * tile.fp8_scale);
+
     for (int64_t j = 0; j < round_up(tile.count, 4); ++j) {
-      store(decode_tail<F>(tile.rows[j] + row_bytes(F, whole), tile.dim - whole, factor),
-            tails.values + j * kLanes);
+      store(decode_tail<F>(tile.rows[j] + row_bytes(F, whole), tile.dim - whole), tails.values + j * kLanes);
     }
   }
 }
