@@ -25,11 +25,10 @@ struct TileLayout {
   }
 };
 
-/// One group of 32 channels in registers, in fp8 or an affine format.
+/// One group of 32 channels in registers, in affine2 or affine3.
 template <Format F>
 struct PackedGroup {
-  static constexpr int kCodeWords =
-      F == Format::fp8_e4m3 ? 8 : static_cast<int>(group_bytes(F) - group_header_bytes(F)) / 4;
+  static constexpr int kCodeWords = static_cast<int>(group_bytes(F) - group_header_bytes(F)) / 4;
 
   uint32_t codes[kCodeWords];
   float scale, bias;
@@ -45,56 +44,28 @@ struct PackedGroup {
 
   /// The codes of channels 4 * quad to 4 * quad + 3, one in each byte.
   [[nodiscard]] __device__ __forceinline__ uint32_t code_bytes(int quad) const {
-    if constexpr (F == Format::q4_1) {
-      return codes[quad % 4] >> (quad / 4 * 4) & 0x0F0F0F0FU;
-    } else {
-      const uint32_t low = codes[quad % 2] >> (quad / 2 * 2) & 0x03030303U;
-      if constexpr (F == Format::affine2)
-        return low;
-      else
-        return low | ((codes[2] >> (4 * quad) & 15U) * 0x00810204U & 0x04040404U);
-    }
+    const uint32_t low = codes[quad % 2] >> (quad / 2 * 2) & 0x03030303U;
+    if constexpr (F == Format::affine2)
+      return low;
+    else
+      return low | ((codes[2] >> (4 * quad) & 15U) * 0x00810204U & 0x04040404U);
   }
 
   /// The values that decoded_at gives, exactly.
   __device__ __forceinline__ void decode_quad(int quad, float* values) const {
-    if constexpr (F == Format::fp8_e4m3) {
+    // A byte placed in the mantissa of 2^15 is added to it, which spares an integer conversion.
+    const uint32_t bytes = code_bytes(quad);
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const float2 pair =
-            unpack_pair<Format::f16>(fp8_pair_to_f16(static_cast<uint16_t>(codes[quad] >> (16 * i))));
-        values[2 * i] = pair.x * scale, values[2 * i + 1] = pair.y * scale;
-      }
-    } else {
-      // A byte placed in the mantissa of 2^15 is added to it, which spares an integer conversion.
-      const uint32_t bytes = code_bytes(quad);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float raised = __uint_as_float(__byte_perm(bytes, 0x47000000U, 0x7404U | i << 4));
-        values[i] = fmaf(raised - 0x1p15F, scale, bias);
-      }
-    }
-  }
-
-  TKERN_DEVICE_FN uint32_t fp8_pair_to_f16(uint16_t pair) {
-#if __CUDA_ARCH__ >= 890
-    uint32_t halves;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
-    return halves;
-#else
-    const uint32_t spread = __byte_perm(pair, 0, 0x1404);
-    const uint32_t magnitudes = (spread & 0x7F007F00U) >> 1;
-    const uint32_t nans = ((magnitudes + 0x00800080U) & 0x40004000U);
-    const auto scaled = bit_cast<__half2>(magnitudes | nans | (spread & 0x80008000U));
-    return bit_cast<uint32_t>(__hmul2(scaled, __float2half2_rn(256.0F)));
-#endif
+    for (int i = 0; i < 4; ++i)
+      values[i] =
+          fmaf(__uint_as_float(__byte_perm(bytes, 0x47000000U, 0x7404U | i << 4)) - 0x1p15F, scale, bias);
   }
 };
 
-/// A warp replaces 16 rows in format F by a tile in format T. Grouped rows lie end to end; fp8 rows lie in
-/// the first half of the tile's chunks. Each lane takes half a row, and reads it all before any lane writes.
+/// A warp replaces 16 rows in format F, which lie end to end, by a tile in format T. Each lane takes half a
+/// row, and reads it all before any lane writes.
 template <Format T, int Dim, Format F>
-TKERN_DEVICE_FN void expand_tile(Byte* tile, int dim, float fp8_scale) {
+TKERN_DEVICE_FN void expand_tile(Byte* tile, int dim) {
   using Layout = TileLayout<Dim>;
   constexpr int kGroups = Dim / 64;
   const int row = lane_index() % kTileKeys;
@@ -103,19 +74,8 @@ TKERN_DEVICE_FN void expand_tile(Byte* tile, int dim, float fp8_scale) {
   PackedGroup<F> groups[kGroups];
 #pragma unroll
   for (int g = 0; g < kGroups; ++g) {
-    if constexpr (F == Format::fp8_e4m3) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const uint4 chunk =
-            *reinterpret_cast<const uint4*>(tile + Layout::offset(row, 2 * (first_group + g) + half));
-        uint32_t* codes = groups[g].codes + 4 * half;
-        codes[0] = chunk.x, codes[1] = chunk.y, codes[2] = chunk.z, codes[3] = chunk.w;
-      }
-      groups[g].scale = fp8_scale;
-    } else {
-      groups[g].load(tile + (row * row_groups + first_group + g) * static_cast<int>(group_bytes(F)),
-                     first_group + g < row_groups);
-    }
+    groups[g].load(tile + (row * row_groups + first_group + g) * static_cast<int>(group_bytes(F)),
+                   first_group + g < row_groups);
   }
   __syncwarp();
 #pragma unroll
@@ -140,15 +100,11 @@ TKERN_DEVICE_FN void retype_tile(Byte* tile) {
 }
 
 template <Format T, int Dim>
-TKERN_DEVICE_FN void expand_tile(Byte* tile, Format format, int dim, float fp8_scale) {
-  if (format == Format::q4_1)
-    expand_tile<T, Dim, Format::q4_1>(tile, dim, fp8_scale);
-  else if (format == Format::fp8_e4m3)
-    expand_tile<T, Dim, Format::fp8_e4m3>(tile, dim, fp8_scale);
-  else if (format == Format::affine3)
-    expand_tile<T, Dim, Format::affine3>(tile, dim, fp8_scale);
+TKERN_DEVICE_FN void expand_tile(Byte* tile, Format format, int dim) {
+  if (format == Format::affine3)
+    expand_tile<T, Dim, Format::affine3>(tile, dim);
   else if (format == Format::affine2)
-    expand_tile<T, Dim, Format::affine2>(tile, dim, fp8_scale);
+    expand_tile<T, Dim, Format::affine2>(tile, dim);
   else
     retype_tile<T, Dim>(tile);
   __syncwarp();

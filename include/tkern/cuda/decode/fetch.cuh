@@ -62,12 +62,15 @@ TKERN_DEVICE_FN void fetch_chunks(const TileSource& source, uint32_t wanted_rows
   using Layout = TileLayout<Dim>;
   constexpr int kRowStep = kWarpSize / Layout::kChunks;
   const int chunk = lane_index() % Layout::kChunks, row = lane_index() / Layout::kChunks;
+  const bool fp8 = source.format() == Format::fp8_e4m3;
+  if (fp8 && chunk * 16 >= Dim) return;
   const uint32_t wanted = chunk * 16 < source.row_bytes() ? wanted_rows >> row : 0;
   const Byte* address = source.data + int64_t{source.stride} * row + chunk * 16;
 #pragma unroll
   for (int step = 0; step < kTileKeys; step += kRowStep) {
-    copy_async(tile + Layout::offset(row + step, chunk), address + int64_t{source.stride} * step,
-               (wanted >> step & 1) != 0);
+    const int offset = fp8 ? (row + step) * code_pitch<Dim>(Format::fp8_e4m3, Dim) + chunk * 16
+                           : Layout::offset(row + step, chunk);
+    copy_async(tile + offset, address + int64_t{source.stride} * step, (wanted >> step & 1) != 0);
   }
 }
 
@@ -103,12 +106,10 @@ TKERN_DEVICE_FN Format fetch_scattered(const DecodePlan& plan, const Task& task,
   const int lowest = warp_lowest(static_cast<int>(run.format)),
             highest = warp_highest(static_cast<int>(run.format));
   if (lowest == highest && is_read_as_codes(run.format)) {
-    const int units = static_cast<int>(row_bytes(run.format, store.dim())) / 2;
-#pragma unroll 4
-    for (int i = lane_index() % 2; i < units; i += 2) {
-      reinterpret_cast<uint16_t*>(tile)[row * units + i] =
-          wanted ? reinterpret_cast<const uint16_t*>(run.data)[i] : 0;
-    }
+    const int pitch = code_pitch<Dim>(run.format, static_cast<int>(store.dim()));
+    const int bytes = wanted ? static_cast<int>(row_bytes(run.format, store.dim())) : 0;
+#pragma unroll 8
+    for (int i = lane_index() % 2; i < pitch; i += 2) tile[row * pitch + i] = i < bytes ? run.data[i] : 0;
     return run.format;
   }
   const int dim = wanted ? static_cast<int>(store.dim()) : 0;

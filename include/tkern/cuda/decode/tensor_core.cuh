@@ -22,19 +22,24 @@ struct AnyTiles {
   TKERN_DEVICE_FN void consume(const DecodePlan& plan, const Task& task, bool values, int first_key,
                                Format format, Byte* tile, WarpAttention<T, Dim>& state) {
     const KvStore& store = values ? plan.call.v : plan.call.k;
-    const int dim = static_cast<int>(store.dim()), groups = (dim + 31) / 32;
+    const int dim = static_cast<int>(store.dim());
+    const float fp8_scale = format == Format::fp8_e4m3 ? fp8_scale_at(store.fp8_scales, task.kv_head) : 1.0F;
     const auto multiply = [&](auto stored) {
       if (values)
-        state.template mix<decltype(stored)::value>(tile, groups);
+        state.template mix<decltype(stored)::value>(tile, dim, fp8_scale);
       else
-        state.template score<decltype(stored)::value>(tile, groups);
+        state.template score<decltype(stored)::value>(tile, dim, fp8_scale);
     };
     if (format == Format::q8_0) {
       multiply(FormatIs<Format::q8_0>{});
     } else if (format == Format::q4_0) {
       multiply(FormatIs<Format::q4_0>{});
+    } else if (format == Format::q4_1) {
+      multiply(FormatIs<Format::q4_1>{});
+    } else if (format == Format::fp8_e4m3) {
+      multiply(FormatIs<Format::fp8_e4m3>{});
     } else {
-      if (format != T) expand_tile<T, Dim>(tile, format, dim, fp8_scale_at(store.fp8_scales, task.kv_head));
+      if (format != T) expand_tile<T, Dim>(tile, format, dim);
       multiply(FormatIs<T>{});
     }
     if (!values) state.absorb(plan, task, first_key);
@@ -73,16 +78,15 @@ struct AnyTiles {
   }
 };
 
-/// Whether each tile of both pools is one aligned run in format F, as PoolTiles needs.
-template <Format F, int Dim>
-TKERN_FN bool has_regular_pools(const AttentionCall& call) {
+/// Whether each tile of both pools is one aligned run in `format`, as PoolTiles needs.
+TKERN_FN bool has_regular_pools(const AttentionCall& call, Format format, int dim) {
   const auto regular = [&](const KvStore& store) {
     const Tensor& pool = store.pool;
-    if (store.list != nullptr || pool.format != F || !is_aligned(pool.data, 16) ||
+    if (store.list != nullptr || pool.format != format || !is_aligned(pool.data, 16) ||
         (pool.strides[0] | pool.strides[1]) % 16 != 0)
       return false;
-    if (is_float(F)) return pool.width() % kOctet == 0 && pool.strides[2] % 16 == 0;
-    return pool.width() == Dim && pool.strides[2] == row_bytes(F, Dim) &&
+    if (is_float(format)) return pool.width() % kOctet == 0 && pool.strides[2] % 16 == 0;
+    return pool.width() == dim && pool.strides[2] == row_bytes(format, dim) &&
            call.addressing != Addressing::ragged;
   };
   if (call.addressing == Addressing::blocks ||
@@ -91,13 +95,14 @@ TKERN_FN bool has_regular_pools(const AttentionCall& call) {
   return regular(call.k) && regular(call.v);
 }
 
-/// For pools in T, q8_0 or q4_0.
+/// For pools in T or in a format that is read as codes.
 template <Format T, int Dim, Format F>
 struct PoolTiles {
   using Layout = TileLayout<Dim>;
   static constexpr int kRowBytes = static_cast<int>(row_bytes(F, Dim));
-  static constexpr int kTileBytes = kTileKeys * kRowBytes;
-  static constexpr int kSlots = F == Format::q4_0 ? 6 : F == Format::q8_0 || Dim == 64 ? 4 : 3;
+  static constexpr int kPitch = F == T ? kRowBytes : code_pitch<Dim>(F, Dim);
+  static constexpr int kTileBytes = kTileKeys * kPitch;
+  static constexpr int kSlots = kRowBytes < Dim ? 6 : F != T || Dim == 64 ? 4 : 3;
   static constexpr int kRingBytes = kSlots * kTileBytes;
 
   const DecodePlan& plan;
@@ -134,11 +139,13 @@ struct PoolTiles {
       }
     } else {
       const int offset = lane_index() * 16;
+      const int gaps = offset / kRowBytes * (kPitch - kRowBytes);
 #pragma unroll
-      for (int first = 0; first < kTileBytes; first += kWarpSize * 16) {
+      for (int first = 0; first < kTileKeys * kRowBytes; first += kWarpSize * 16) {
         const int bytes = Whole ? 16 : clamp_to(keys * kRowBytes - first - offset, 0, 16);
-        if (first + offset < kTileBytes)
-          copy_part_async(target + offset + first, source + offset + first, bytes);
+        if (first + offset >= kTileKeys * kRowBytes) break;
+        copy_part_async(target + offset + gaps + first + first / kRowBytes * (kPitch - kRowBytes),
+                        source + offset + first, bytes);
       }
     }
   }
@@ -163,6 +170,11 @@ struct PoolTiles {
     PoolTiles pools{plan, task, WarpTiles(task), task.end, {}};
 #pragma unroll
     for (int step = 0; step < kSlots; ++step) pools.fetch(step / 2, step % 2, ring + step * kTileBytes);
+    float fp8_scales[2] = {};
+    if constexpr (F == Format::fp8_e4m3) {
+      fp8_scales[0] = fp8_scale_at(plan.call.k.fp8_scales, task.kv_head),
+      fp8_scales[1] = fp8_scale_at(plan.call.v.fp8_scales, task.kv_head);
+    }
     int offset = 0;
 #pragma unroll 1
     for (int tile = 0; tile < pools.tiles.count; ++tile) {
@@ -171,9 +183,9 @@ struct PoolTiles {
         await_copies<kSlots - 1>();
         __syncwarp();
         if (side == 0)
-          state.template score<F>(ring + offset, Dim / 32);
+          state.template score<F>(ring + offset, Dim, fp8_scales[side]);
         else
-          state.template mix<F>(ring + offset, Dim / 32);
+          state.template mix<F>(ring + offset, Dim, fp8_scales[side]);
         __syncwarp();
         pools.fetch(tile + (side + kSlots) / 2, (side + kSlots) % 2, ring + offset);
         offset = offset + kTileBytes == kRingBytes ? 0 : offset + kTileBytes;
@@ -210,13 +222,14 @@ TKERN_FN Status launch_tiles(const DecodePlan& plan, int64_t blocks, cudaStream_
 
 template <Format T, int Dim>
 TKERN_FN Status launch_on_tensor_cores(const DecodePlan& plan, int64_t blocks, cudaStream_t stream) {
-  if (has_regular_pools<T, Dim>(plan.call))
-    return launch_tiles<T, Dim, PoolTiles<T, Dim, T>>(plan, blocks, stream);
-  if (has_regular_pools<Format::q8_0, Dim>(plan.call))
-    return launch_tiles<T, Dim, PoolTiles<T, Dim, Format::q8_0>>(plan, blocks, stream);
-  if (has_regular_pools<Format::q4_0, Dim>(plan.call))
-    return launch_tiles<T, Dim, PoolTiles<T, Dim, Format::q4_0>>(plan, blocks, stream);
-  return launch_tiles<T, Dim, AnyTiles<T, Dim>>(plan, blocks, stream);
+  constexpr FormatSet kPooled = set_of(T) | set_of(Format::q8_0) | set_of(Format::q4_0) |
+                                set_of(Format::q4_1) | set_of(Format::fp8_e4m3);
+  const Format format = plan.call.k.pool.format;
+  if (!contains(kPooled, format) || !has_regular_pools(plan.call, format, Dim))
+    return launch_tiles<T, Dim, AnyTiles<T, Dim>>(plan, blocks, stream);
+  return with_format<kPooled>(format, [&](auto stored) {
+    return launch_tiles<T, Dim, PoolTiles<T, Dim, decltype(stored)::value>>(plan, blocks, stream);
+  });
 }
 
 }  // namespace tkern::detail::gpu

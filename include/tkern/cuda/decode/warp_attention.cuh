@@ -43,9 +43,15 @@ struct WarpAttention {
     }
   }
 
-  /// The tile is in format T, or rows of `groups` groups in a format that is read as codes.
+  /// Multiplies by a matrix of ones, which brings in the centers of q4_1.
+  TKERN_DEVICE_FN void add_column_sums(float (&target)[4], uint32_t b0, uint32_t b1) {
+    constexpr uint32_t kOnes = T == Format::f16 ? 0x3C003C00U : 0x3F803F80U;
+    mma<T>(target, {kOnes, kOnes, kOnes, kOnes}, b0, b1);
+  }
+
+  /// The tile is in format T, or rows of `dim` channels in a format that is read as codes.
   template <Format F>
-  __device__ __forceinline__ void score(const Byte* tile, int groups) {
+  __device__ __forceinline__ void score(const Byte* tile, int dim, float fp8_scale) {
     if constexpr (F == T) {
       const uint32_t address = shared_address(tile) + Layout::offset(lane_index() % 16, lane_index() / 16);
       float chains[2][4] = {};
@@ -61,16 +67,23 @@ struct WarpAttention {
 #pragma unroll
       for (float& value : scores) value = 0.0F;
 #pragma unroll
-      for (int g = 0; g < kSlices / 2 && g < groups; ++g) {
-        const CodeGroup<T, F> group{tile + g * group_bytes(F), groups * static_cast<int>(group_bytes(F))};
+      for (int g = 0; g < kSlices / 2 && 32 * g < dim; ++g) {
+        const CodeGroup<T, F> group{tile + g * CodeGroup<T, F>::kBytes, code_pitch<Dim>(F, dim), fp8_scale};
         uint32_t keys[2][4];
         group.keys(0, keys[0]), group.keys(1, keys[1]);
         float dots[4] = {};
 #pragma unroll
         for (int i = 0; i < 2; ++i) mma<T>(dots, keys[i], queries[2 * g + i][0], queries[2 * g + i][1]);
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-          scores[i] = fmaf(dots[i], group.scale(lane_index() / 4 + i / 2 * 8), scores[i]);
+        for (int i = 0; i < 4; ++i) scores[i] = fmaf(dots[i], group.scale(i / 2), scores[i]);
+        if constexpr (is_affine(F)) {
+          float query_sums[4] = {};
+#pragma unroll
+          for (int i = 0; i < 2; ++i)
+            add_column_sums(query_sums, queries[2 * g + i][0], queries[2 * g + i][1]);
+#pragma unroll
+          for (int i = 0; i < 4; ++i) scores[i] = fmaf(query_sums[i], group.center(i / 2), scores[i]);
+        }
       }
     }
   }
@@ -80,10 +93,12 @@ struct WarpAttention {
 #pragma unroll
     for (float& value : scores) value = __fmul_rn(value, plan.call.scale);
     if (__builtin_expect(first_key < task.plain_begin || first_key + kTileKeys > task.plain_end, 0)) {
-#pragma unroll
+// The scores take turns in the first register, which keeps this a loop and the kernels short.
+#pragma unroll 1
       for (int i = 0; i < 4; ++i) {
-        scores[i] = logit_of(plan, task.sequence, task.rows[lane_index() % 4 * 2 + i % 2],
-                             first_key + lane_index() / 4 + i / 2 * 8, scores[i]);
+        const float logit = logit_of(plan, task.sequence, task.rows[lane_index() % 4 * 2 + i % 2],
+                                     first_key + lane_index() / 4 + i / 2 * 8, scores[0]);
+        scores[0] = scores[1], scores[1] = scores[2], scores[2] = scores[3], scores[3] = logit;
       }
     }
     const float highest[2] = {fmaxf(scores[0], scores[2]), fmaxf(scores[1], scores[3])};
@@ -111,7 +126,7 @@ struct WarpAttention {
 
   /// The tile is as in `score`.
   template <Format F>
-  __device__ __forceinline__ void mix(const Byte* tile, int groups) {
+  __device__ __forceinline__ void mix(const Byte* tile, int dim, float fp8_scale) {
     constexpr bool kScalesWeights = F != T && T == Format::bf16;
     uint32_t early = 0, late = 0;
     if constexpr (!kScalesWeights) early = weights(0), late = weights(1);
@@ -126,15 +141,19 @@ struct WarpAttention {
       }
     } else {
 #pragma unroll
-      for (int g = 0; g < kSlices / 2 && g < groups; ++g) {
-        const CodeGroup<T, F> group{tile + g * group_bytes(F), groups * static_cast<int>(group_bytes(F))};
+      for (int g = 0; g < kSlices / 2 && 32 * g < dim; ++g) {
+        const CodeGroup<T, F> group{tile + g * CodeGroup<T, F>::kBytes, code_pitch<Dim>(F, dim), fp8_scale};
         uint32_t values[2][4];
         group.values(0, values[0]), group.values(1, values[1]);
-        if constexpr (kScalesWeights)
-          early = weights(0, group.scale(lane_index() / 4)),
-          late = weights(1, group.scale(lane_index() / 4 + 8));
+        if (kScalesWeights && (g == 0 || F != Format::fp8_e4m3))
+          early = weights(0, group.scale(0)), late = weights(1, group.scale(1));
 #pragma unroll
         for (int i = 0; i < 2; ++i) mma<T>(sums[2 * g + i], values[i], early, late);
+        if constexpr (kScalesWeights && is_affine(F)) {
+          early = weights(0, group.center(0)), late = weights(1, group.center(1));
+#pragma unroll
+          for (int i = 0; i < 2; ++i) add_column_sums(sums[2 * g + i], early, late);
+        }
       }
     }
   }
