@@ -22,7 +22,7 @@ TEST(Linear, AgreesWithFloat64InEveryFormatAndLayout) {
   for (const Format weight_format : kFloatFormats) {
     for (const int64_t inputs : {1, 7, 33, 576, 1100, 4133}) {
       for (const int64_t rows : {1, 2, 3, 4, 5, 6, 13}) {
-        const int64_t outputs = inputs > 600 ? random.integer(1, 30) : random.pick({1, 11, 50, 197});
+        const int64_t outputs = inputs > 600 ? random.integer(1, 30) : random.pick({1, 11, 50, 197, 1201});
         const Array x(random.pick(kFloatFormats), random.normal({rows, inputs}), random.layout());
         const Array weight(weight_format, random.normal({outputs, inputs}), random.layout());
         const Array bias = random.chance(0.5)

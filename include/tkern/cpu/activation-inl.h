@@ -1,22 +1,31 @@
 // The gated activations.
 
-template <Activation Kind>
-HWY_INLINE Vec gated_value(Vec gate, Vec up, Vec alpha, Vec limit) {
-  if constexpr (Kind == Activation::silu) return hn::Mul(silu_of(gate), up);
-  if constexpr (Kind == Activation::gelu_erf) return hn::Mul(gelu_erf_of(gate), up);
-  if constexpr (Kind == Activation::gelu_tanh) return hn::Mul(gelu_tanh_of(gate), up);
-  if constexpr (Kind == Activation::relu) return hn::Mul(relu_of(gate), up);
-  if constexpr (Kind == Activation::sigmoid) return times_sigmoid(up, gate);
-  const Vec x = at_most(gate, limit);
-  const Vec clamped = hn::CopySignToAbs(at_most(hn::Abs(up), limit), up);
-  return hn::Mul(times_sigmoid(x, hn::Mul(x, alpha)), hn::Add(clamped, splat(1.0F)));
+template <Activation Kind, class X>
+HWY_INLINE X gated_value(const X& gate, const X& up, Vec alpha, Vec limit) {
+  if constexpr (Kind == Activation::silu) {
+    return product(silu_of(gate), up);
+  } else if constexpr (Kind == Activation::gelu_erf) {
+    return product(gelu_erf_of(gate), up);
+  } else if constexpr (Kind == Activation::gelu_tanh) {
+    return product(gelu_tanh_of(gate), up);
+  } else if constexpr (Kind == Activation::relu) {
+    return product(relu_of(gate), up);
+  } else if constexpr (Kind == Activation::sigmoid) {
+    return times_sigmoid(up, gate);
+  } else {
+    const auto with_sign = [](Vec magnitude, Vec sign)
+                               TKERN_VECTOR_LAMBDA { return hn::CopySignToAbs(magnitude, sign); };
+    const X x = at_most(gate, limit);
+    const X gated = times_sigmoid(x, product(x, alpha));
+    return product(gated, plus(lockstep(with_sign, at_most(magnitude_of(up), limit), up), splat(1.0F)));
+  }
 }
 
 template <Format F, Activation Kind>
 HWY_NOINLINE void gate_piece(const Byte* gate, const Byte* up, OutputRow y, int64_t count,
                              const GateOptions& options) {
   const Vec alpha = splat(options.alpha), limit = splat(options.limit);
-  for_each_vector(0, count, [&](auto at) TKERN_VECTOR_LAMBDA {
+  for_each_batch(0, count, [&](auto at) TKERN_VECTOR_LAMBDA {
     store<F>(gated_value<Kind>(load<F>(gate, at), load<F>(up, at), alpha, limit), y, at);
   });
 }

@@ -43,9 +43,11 @@ HWY_NOINLINE void hadamard_row(const Byte* x, Byte* y, int64_t dim) {
   const int64_t block = hadamard_block(dim);
   const Vec scale = splat(sqrtf(1.0F / static_cast<float>(block)));
   if (block <= kLanes) {
-    return for_each_vector(0, dim, [&](auto at) TKERN_VECTOR_LAMBDA {
-      store<F>(hn::Mul(lane_butterflies(load<F>(x, at), block), scale), y, at);
-    });
+    for (int64_t i = 0; i < dim; i += kLanes) {
+      const VectorAt at{i, min_of(dim - i, kLanes)};
+      store<F>(hn::Mul(lane_butterflies(load<F>(x, at), block), scale), {y}, at);
+    }
+    return;
   }
   for (int64_t i = 0; i < dim; i += kLanes) store(lane_butterflies(load<F>(x, i), kLanes), values + i);
   int64_t distance = kLanes;
@@ -67,7 +69,6 @@ template <FormatSet Activations, FormatSet Unused>
 void run_kernel(Target, Formats<Activations, Unused>, const HadamardCall& call, const Executor& executor) {
   const auto rotate =
       with_format<Activations>(call.x.format, [](auto f) { return &hadamard_row<decltype(f)::value>; });
-  for_each_row(executor, call.x, kRowGrain / 2, false, [&](RowIndex at, RowIndex) HWY_ATTR {
-    rotate(row_at(call.x, at), row_at(call.y, at), call.x.width());
-  });
+  for_each_row(executor, call.x, kRowGrain / 2,
+               [&](RowIndex at) HWY_ATTR { rotate(row_at(call.x, at), row_at(call.y, at), call.x.width()); });
 }

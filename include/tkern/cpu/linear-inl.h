@@ -1,14 +1,14 @@
-// linear's driver. A tile of x stays in the L1 cache while a panel of weights, read in place, streams past
-// it.
+// linear's driver. A panel of weights, read in place, stays in the L2 cache while tiles of x pass over it.
 
 /// Floats of x in the L1 cache at a time.
 inline constexpr int64_t kLinearStaging = 4096;
 /// Bytes of weights in a panel: it and the next, being prefetched, share the L2 cache.
 inline constexpr int64_t kPanelBytes = 128 << 10;
-/// Bytes of x that meet every panel before the next rows do, so that they stay in the last-level cache.
-inline constexpr int64_t kLinearBlockBytes = 4 << 20;
-/// How far ahead weights that are used only once are prefetched: the latency of memory times its speed.
-inline constexpr int64_t kStreamAhead = 2048;
+/// Up to this many rows, fetching the weights counts, so each thread takes one run of them and prefetches it.
+inline constexpr int64_t kFewLinearRows = 32 * kTileRows;
+/// With more, a task is a panel and a block of at most this many rows, which the last-level cache holds.
+inline constexpr int64_t kLinearBlockRows = 64 * kTileRows;
+
 /// Multiply-adds that make a thread worth waking.
 inline constexpr int64_t kLinearGrain = 32768;
 
@@ -17,7 +17,7 @@ struct LinearBuffers {
   alignas(kCacheLine) float x[kLinearStaging];
   alignas(kCacheLine) float carried[kMaxPanel * kTileRows * kLanes];
   alignas(kCacheLine) float sums[kTileRows * kSumsStride];
-  alignas(kCacheLine) float bias[kMaxPanel];
+  alignas(kCacheLine) float bias[kStreamedPanel];
   alignas(kCacheLine) Byte weight_tails[kMaxPanel * kLanes * 4];  ///< The inputs past the last whole vector.
 };
 
@@ -25,16 +25,20 @@ struct IndexRange {
   int64_t first, count;
 };
 
-/// One or two f32 rows are read where they lie, whole: the weights are then one stream, and memory the limit.
-HWY_INLINE bool reads_x_in_place(const LinearCall& call, int64_t rows) {
-  return call.x.format == Format::f32 && rows <= 2;
-}
-
-/// Inputs in each stretch: as even as whole vectors allow.
+/// Inputs in each stretch, as even as whole vectors allow. f32 rows are read where they lie, and whole if the
+/// L2 cache keeps up with that: at up to 256 bits, or while memory is the limit. Others are staged as f32.
 HWY_INLINE int64_t stretch_depth(const LinearCall& call, int64_t rows) {
   const int64_t vectors = max_of(call.x.width() / kLanes, 1);
-  const int64_t most = reads_x_in_place(call, rows) ? vectors : kLinearStaging / kLanes / rows;
+  const bool is_whole = call.x.format == Format::f32 && (kLanes <= 8 || call.y.rows() <= kTileRows);
+  const int64_t most = is_whole ? vectors : kLinearStaging / kLanes / rows;
   return vectors <= most ? vectors * kLanes : ceil_div(vectors, ceil_div(vectors, most)) * kLanes;
+}
+
+/// Long rows make a panel outgrow the L2 cache, since a narrower one would fetch or stage x too often.
+HWY_INLINE int64_t panel_outputs(const LinearCall& call) {
+  const int64_t fitting = kPanelBytes / max_of(row_bytes(call.weight.format, call.x.width()), 1);
+  const int64_t least = call.x.format == Format::f32 ? kMaxPanel / 2 : kMaxPanel;
+  return clamp_to(fitting / kPanelStep * kPanelStep, least, kMaxPanel);
 }
 
 HWY_INLINE void load_panel_edges(const LinearCall& call, IndexRange panel, LinearBuffers& buffers) {
@@ -55,7 +59,8 @@ HWY_INLINE void load_panel_edges(const LinearCall& call, IndexRange panel, Linea
 /// Leaves the products of `rows` rows of x with a panel in buffers.sums.
 template <Format W>
 HWY_INLINE void multiply_tile(const LinearCall& call, const Byte* const* x, int64_t rows, int64_t stretch,
-                              IndexRange panel, Lookahead& lookahead, LinearBuffers& buffers) {
+                              IndexRange panel, bool is_streamed, Lookahead& lookahead,
+                              LinearBuffers& buffers) {
   const int64_t inputs = call.x.width();
   const int64_t whole = inputs - inputs % kLanes;
   Lookahead idle{reinterpret_cast<uintptr_t>(buffers.x), 0};
@@ -70,11 +75,12 @@ HWY_INLINE void multiply_tile(const LinearCall& call, const Byte* const* x, int6
         max_of(count, kLanes),
         first == 0,
         first + count == inputs,
+        is_streamed,
         buffers.carried,
         buffers.sums};
     for (int64_t row = 0; row < rows; ++row) {
       const Byte* from = x[row] + first * stride_unit(call.x.format);
-      if (!is_tail && reads_x_in_place(call, rows)) {
+      if (!is_tail && call.x.format == Format::f32) {
         pass.x[row] = as<float>(from);
       } else {
         pass.x[row] = buffers.x + row * pass.depth;
@@ -85,54 +91,65 @@ HWY_INLINE void multiply_tile(const LinearCall& call, const Byte* const* x, int6
   }
 }
 
-HWY_INLINE void store_outputs(const LinearCall& call, float* sums, const float* bias, IndexRange panel,
+HWY_INLINE void store_outputs(const LinearCall& call, float* sums, const float* bias, int64_t count,
                               Byte* y) {
-  for (int64_t j = 0; call.bias.present() && j < panel.count; j += kLanes) {
+  for (int64_t j = 0; call.bias.present() && j < count; j += kLanes) {
     store(hn::Add(load(sums + j), load(bias + j)), sums + j);
   }
-  store_row(sums, panel.count, 1.0F, y + panel.first * stride_unit(call.y.format), call.y.format);
+  store_row(sums, count, 1.0F, y, call.y.format);
 }
 
+/// Computes one panel of `count` rows, from `at` on, and moves `at` past them.
+template <Format W>
+HWY_INLINE void project_tile(const LinearCall& call, RowIndex& at, int64_t count, int64_t stretch,
+                             IndexRange panel, bool is_streamed, Lookahead& lookahead,
+                             LinearBuffers& buffers) {
+  const int64_t unit = stride_unit(call.y.format);
+  const Byte* x[kTileRows];
+  Byte* y[kTileRows];
+  for (int64_t row = 0; row < count; ++row, at = next_row(call.y, at)) {
+    x[row] = row_at(call.x, at), y[row] = row_at(call.y, at) + panel.first * unit;
+    for (int64_t byte = 0; byte < panel.count * unit; byte += kCacheLine) prefetch(y[row] + byte);
+    const int64_t summed = call.x.width() == 0 ? 0 : panel.count;  // the rest of a vector is read too
+    fill(buffers.sums + row * kSumsStride + summed, panel.count - summed + 1, 0.0F);
+  }
+  multiply_tile<W>(call, x, count, stretch, panel, is_streamed, lookahead, buffers);
+  for (int64_t row = 0; row < count; ++row) {
+    store_outputs(call, buffers.sums + row * kSumsStride, buffers.bias, panel.count, y[row]);
+  }
+}
+
+/// Each panel is prefetched during the one before, or else its first tile of rows streams it in.
 template <Format W>
 HWY_NOINLINE void multiply_block(const LinearCall& call, IndexRange rows, IndexRange outputs) {
   LinearBuffers buffers;
-  fill(buffers.sums, kTileRows * kSumsStride, 0.0F);
   const int64_t tiles = ceil_div(rows.count, kTileRows);
   // Tiles differ by at most one row, so that none is much too small for the registers.
   const int64_t few = rows.count / tiles, fuller_tiles = rows.count % tiles;
   const int64_t stretches[] = {stretch_depth(call, few), stretch_depth(call, few + 1)};
-  const int64_t stride = call.weight.strides[2];
-  const int64_t weight_bytes = max_of(call.x.width(), 1) * stride_unit(W);
-  // A single pass meets the weights in memory order. Otherwise the next panel is fetched during this one.
-  const bool is_stream = tiles == 1 && stretches[0] + kLanes > call.x.width();
-  const int64_t least_panel = tiles > 8 ? 4 * kPanelStep : kPanelStep;
   const int64_t panel_size =
-      is_stream ? kMaxPanel
-                : clamp_to(kPanelBytes / weight_bytes / kPanelStep * kPanelStep, least_panel, kMaxPanel);
-  const int64_t distance = is_stream ? 4 * stride + kStreamAhead : panel_size * stride;
-  const bool is_dense = stride >= weight_bytes && stride <= weight_bytes + weight_bytes / 4;
-  const int64_t pace = is_dense ? ceil_div(kLanes * stride_unit(W) * stride, weight_bytes * tiles) : 0;
+      tiles == 1 && stretches[0] == call.x.width() ? kStreamedPanel : panel_outputs(call);
+  const bool looks_ahead = tiles > 1 && call.weight.strides[2] == row_bytes(W, call.x.width());
+  constexpr int64_t kVectorBytes = kLanes * stride_unit(W);
 
   const int64_t end = outputs.first + outputs.count;
   for (IndexRange panel{outputs.first, 0}; panel.first < end; panel.first += panel.count) {
     panel.count = min_of(panel_size, end - panel.first);
     load_panel_edges(call, panel, buffers);
-    Lookahead lookahead{
-        reinterpret_cast<uintptr_t>(call.weight.row(0, 0, panel.first)) + static_cast<uintptr_t>(distance),
-        static_cast<uintptr_t>(pace)};
+    const int64_t streamed_tiles = looks_ahead && panel.first > outputs.first ? 0 : 1;
+    const bool has_next = looks_ahead && panel.first + panel.count < end;
+    const int64_t pace = has_next ? ceil_div(kVectorBytes, tiles - streamed_tiles) : 0;
+    const Byte* next = call.weight.row(0, 0, has_next ? panel.first + panel.count : panel.first);
+    Lookahead lookahead{reinterpret_cast<uintptr_t>(next), 0};
+    int64_t left = kVectorBytes;
     RowIndex at = row_index(call.y, rows.first);
     for (int64_t tile = 0; tile < tiles; ++tile) {
+      const int64_t step = tile < streamed_tiles ? 0 : min_of(pace, left);
+      left -= step;
+      lookahead.step = static_cast<uintptr_t>(step);
       const int extra = tile < fuller_tiles ? 1 : 0;
-      const Byte* x[kTileRows];
-      Byte* y[kTileRows];
-      for (int64_t row = 0; row < few + extra; ++row, at = next_row(call.y, at)) {
-        x[row] = row_at(call.x, at), y[row] = row_at(call.y, at);
-      }
-      if (call.x.width() == 0) fill(buffers.sums, kTileRows * kSumsStride, 0.0F);
-      multiply_tile<W>(call, x, few + extra, stretches[extra], panel, lookahead, buffers);
-      for (int64_t row = 0; row < few + extra; ++row) {
-        store_outputs(call, buffers.sums + row * kSumsStride, buffers.bias, panel, y[row]);
-      }
+      project_tile<W>(call, at, few + extra, stretches[extra], panel, tile < streamed_tiles, lookahead,
+                      buffers);
     }
   }
 }
@@ -154,19 +171,20 @@ void run_kernel(Target, Formats<Weights, Unused>, const LinearCall& call, const 
   const int64_t rows = call.y.rows(), outputs = call.y.width(), inputs = max_of(call.x.width(), 1);
   const int64_t workers =
       clamp_to(rows * outputs / ceil_div(kLinearGrain, inputs), 1, thread_count(executor));
-  // Threads share out the weights first, so that each is read once, and the rows only when outputs run short.
-  const int64_t least_outputs = rows > 8 * kTileRows ? 4 * kPanelStep : kPanelStep;
-  int64_t columns = min_of(workers, ceil_div(outputs, least_outputs));
-  const int64_t bands = min_of(ceil_div(workers, columns), ceil_div(rows, kTileRows));
-  columns = min_of(columns, workers / bands);
-  const int64_t block_rows = max_of(kLinearBlockBytes / (4 * inputs), 64 * kTileRows);
-  for_each_worker(executor, static_cast<int>(columns * bands), [&](int64_t worker) HWY_ATTR {
-    const IndexRange band = even_part(rows, kTileRows, bands, worker / columns);
-    const IndexRange column = even_part(outputs, kPanelStep, columns, worker % columns);
-    const int64_t blocks = ceil_div(band.count, block_rows);
-    for (int64_t block = 0; block < blocks; ++block) {
-      const IndexRange part = even_part(band.count, kTileRows, blocks, block);
-      multiply(call, {band.first + part.first, part.count}, column);
+  if (rows <= kFewLinearRows && outputs >= workers * kPanelStep) {
+    return for_each_worker(executor, static_cast<int>(workers), [&](int64_t worker) HWY_ATTR {
+      multiply(call, {0, rows}, even_part(outputs, kPanelStep, workers, worker));
+    });
+  }
+  // Four tasks a thread or more, taken in turn, even out cores of different speeds.
+  const int64_t panels = ceil_div(outputs, panel_outputs(call));
+  const int64_t blocks =
+      clamp_to(ceil_div(4 * workers, panels), ceil_div(rows, kLinearBlockRows), ceil_div(rows, kTileRows));
+  int64_t taken = 0;
+  for_each_worker(executor, static_cast<int>(min_of(workers, panels * blocks)), [&](int) HWY_ATTR {
+    for (int64_t task = 0; (task = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED)) < panels * blocks;) {
+      multiply(call, even_part(rows, kTileRows, blocks, task / panels),
+               even_part(outputs, kPanelStep, panels, task % panels));
     }
   });
 }

@@ -11,10 +11,15 @@ TKERN_FN constexpr int tile_outputs(int rows) { return kRegisters == 16 && rows 
 /// Outputs in a panel, whose weights serve all rows from the L2 cache. A multiple of every tile's outputs.
 inline constexpr int64_t kPanelStep = 12;
 inline constexpr int64_t kMaxPanel = 96;
-/// A tile stores four sums, even if it has three.
-inline constexpr int64_t kSumsStride = kMaxPanel + 16;
+/// When one tile of rows takes all the inputs at once, nothing is carried, and a panel only sets how long the
+/// streams of weights run.
+inline constexpr int64_t kStreamedPanel = 384;
+/// A tile stores four sums, even if it has fewer.
+inline constexpr int64_t kSumsStride = kStreamedPanel + 16;
+/// Bytes by which each stream is prefetched. Together the streams cover the latency of memory.
+inline constexpr int64_t kStreamAhead = 512;
 
-/// Runs through the weights ahead of the arithmetic, `step` bytes for each vector of inputs.
+/// Runs through the next panel during this one, `step` bytes for each vector of weights.
 struct Lookahead {
   uintptr_t address, step;
 };
@@ -25,25 +30,10 @@ struct PanelPass {
   const Byte* weights;
   int64_t weight_stride, outputs;
   int64_t depth;  ///< A multiple of kLanes.
-  bool is_first, is_last;
+  bool is_first, is_last, is_streamed;
   float* carried;  ///< The lanes' sums between stretches.
   float* sums;     ///< [row, kSumsStride], written by the last stretch.
 };
-
-template <Format W>
-HWY_INLINE Vec load_weights(const Byte* row, int64_t i) {
-#if HWY_TARGET == HWY_AVX2
-  if constexpr (W == Format::bf16) {  // one shuffle, where widening and shifting take two
-    alignas(32) static constexpr uint8_t kSpread[32] = {128, 128, 0,   1,   128, 128, 2,   3,   128, 128, 4,
-                                                        5,   128, 128, 6,   7,   128, 128, 8,   9,   128, 128,
-                                                        10,  11,  128, 128, 12,  13,  128, 128, 14,  15};
-    const hn::Repartition<uint8_t, Floats> bytes;
-    return hn::BitCast(Floats(),
-                       hn::TableLookupBytesOr0(hn::LoadDup128(bytes, row + 2 * i), hn::Load(bytes, kSpread)));
-  }
-#endif
-  return load<W>(row, i);
-}
 
 /// Adds up the 128-bit blocks of a vector.
 template <class D>
@@ -76,53 +66,69 @@ HWY_INLINE void unrolled(const Body& body) {
   unrolled(std::make_integer_sequence<int, Count>(), body);
 }
 
-template <Format W, int Rows>
+/// `Streamed` is for weights that come from memory. A tile's outputs then lie far apart, so that each of its
+/// weight rows continues a long stream of its own, which memory serves faster than neighboring rows.
+template <Format W, int Rows, bool Streamed>
 HWY_NOINLINE void multiply_panel(const PanelPass& pass, Lookahead& lookahead) {
   constexpr int kOutputs = tile_outputs(Rows);
   constexpr auto kLines = static_cast<int>(ceil_div(kOutputs * kLanes * stride_unit(W), kCacheLine));
   const float* x[size_t{Rows}];
   unrolled<Rows>([&](int row) TKERN_VECTOR_LAMBDA { x[row] = pass.x[row]; });
   const int64_t depth = pass.depth;
+  const int64_t tiles = ceil_div(pass.outputs, kOutputs);
+  const int64_t spacing = Streamed ? tiles : 1;
   const uintptr_t step = lookahead.step * kOutputs;
   uintptr_t ahead = lookahead.address;
 
-  for (int64_t output = 0; output < pass.outputs; output += kOutputs) {
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    const int64_t output = Streamed ? tile : tile * kOutputs;
     const Byte* weights[size_t{kOutputs}];  // past the panel's end, the last row again
     unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA {
-      weights[j] = pass.weights + min_of(output + j, pass.outputs - 1) * pass.weight_stride;
+      weights[j] = pass.weights + min_of(output + j * spacing, pass.outputs - 1) * pass.weight_stride;
     });
-    float* carried = pass.carried + output * Rows * kLanes;
+    const int64_t carried = tile * kOutputs * Rows * kLanes;
     Vec sums[size_t{Rows * kOutputs}];
     if (pass.is_first) {
       unrolled<Rows * kOutputs>([&](int n) TKERN_VECTOR_LAMBDA { sums[n] = zeros(); });
     } else {
-      unrolled<Rows * kOutputs>([&](int n) TKERN_VECTOR_LAMBDA { sums[n] = load(carried + n * kLanes); });
+      unrolled<Rows * kOutputs>(
+          [&](int n) TKERN_VECTOR_LAMBDA { sums[n] = load(pass.carried + carried + n * kLanes); });
     }
 
     int64_t i = 0;
     do {
-      unrolled<kLines>([&](int line) TKERN_VECTOR_LAMBDA {
-        prefetch(reinterpret_cast<const void*>(ahead + static_cast<uintptr_t>(line * kCacheLine)));
-      });
-      ahead += step;
+      if constexpr (Streamed) {
+        unrolled<kOutputs>(
+            [&](int j) TKERN_VECTOR_LAMBDA { prefetch(weights[j] + i * stride_unit(W) + kStreamAhead); });
+      } else {
+        unrolled<kLines>([&](int line) TKERN_VECTOR_LAMBDA {
+          prefetch(reinterpret_cast<const Byte*>(ahead) + line * kCacheLine);
+        });
+        ahead += step;
+      }
       Vec w[size_t{kOutputs}];
-      unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA { w[j] = load_weights<W>(weights[j], i); });
+      unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA { w[j] = load<W>(weights[j], i); });
       unrolled<Rows>([&](int row) TKERN_VECTOR_LAMBDA {
-        const Vec value = load(x[row] + i);
+        const Vec value = in_register(load(x[row] + i));
         unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA {
           sums[row * kOutputs + j] = hn::MulAdd(value, w[j], sums[row * kOutputs + j]);
         });
       });
-    } while ((i += kLanes) < depth);
+      i += kLanes;
+    } while (i < depth);
 
     if (pass.is_last) {
       unrolled<Rows>([&](int row) TKERN_VECTOR_LAMBDA {
         const int n = row * kOutputs;
-        store_four_sums(sums[n], sums[n + 1], sums[n + 2], sums[n + kOutputs - 1],
-                        pass.sums + row * kSumsStride + output);
+        float* to = pass.sums + row * kSumsStride + output;
+        float four[4];
+        store_four_sums(sums[n], sums[n + 1], sums[n + 2], sums[n + kOutputs - 1], Streamed ? four : to);
+        if constexpr (Streamed)
+          unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA { to[j * spacing] = four[j]; });
       });
     } else {
-      unrolled<Rows * kOutputs>([&](int n) TKERN_VECTOR_LAMBDA { store(sums[n], carried + n * kLanes); });
+      unrolled<Rows * kOutputs>(
+          [&](int n) TKERN_VECTOR_LAMBDA { store(sums[n], pass.carried + carried + n * kLanes); });
     }
   }
   lookahead.address = ahead;
@@ -133,5 +139,6 @@ HWY_INLINE void multiply_panel_rows(int64_t rows, const PanelPass& pass, Lookahe
   if constexpr (Rows > 1) {
     if (rows < Rows) return multiply_panel_rows<W, Rows - 1>(rows, pass, lookahead);
   }
-  multiply_panel<W, Rows>(pass, lookahead);
+  if (pass.is_streamed) return multiply_panel<W, Rows, true>(pass, lookahead);
+  multiply_panel<W, Rows, false>(pass, lookahead);
 }

@@ -1,36 +1,39 @@
 // RMSNorm, its fused forms and the residual add. A row is read twice: for its squares, then to be written.
 
-/// `other` is the update or the gate. The rows `ahead` are prefetched while this one is written.
-struct NormRow {
-  const Byte* x;
-  const Byte* other;
-  OutputRow sum, y;
-  const Byte* x_ahead;
-  const Byte* other_ahead;
-};
+/// Adds elements [first, end) into `sum`, and into `copy` too unless that is null.
+template <Format F>
+HWY_NOINLINE void add_row(const Byte* x, const Byte* update, OutputRow sum, Byte* copy, int64_t first,
+                          int64_t end) {
+  for_each_batch(first, end, [&](auto at) TKERN_VECTOR_LAMBDA {
+    const auto values = plus(load<F>(x, at), load<F>(update, at));
+    store<F>(values, sum, at);
+    if (copy != nullptr) store<F>(values, {copy}, at);
+  });
+}
 
 /// Squares are summed in tiles of this many elements, so that a long row loses no small ones.
 inline constexpr int64_t kSquaresTile = 2048;
 
-template <class Load>
-HWY_INLINE float sum_of_squares(int64_t width, const Load& value_at) {
+template <Format F, bool Scaled>
+HWY_INLINE float mean_square(const Byte* x, int64_t width, float scale) {
+  const auto value_at = [&](auto at) TKERN_VECTOR_LAMBDA {
+    return Scaled ? product(load<F>(x, at), splat(scale)) : load<F>(x, at);
+  };
   Vec total = zeros();
-  for (int64_t i = 0; i < width;) {
-    const int64_t end = min_of(i + kSquaresTile, width);
-    Vec sum0 = zeros(), sum1 = zeros(), sum2 = zeros(), sum3 = zeros();
-    const auto add_square = [&](auto at, Vec& sum) TKERN_VECTOR_LAMBDA {
-      const Vec value = value_at(at);
-      sum = hn::MulAdd(value, value, sum);
-    };
-    for (; i + 4 * kLanes <= end; i += 4 * kLanes) {
-      add_square(i, sum0), add_square(i + kLanes, sum1);
-      add_square(i + 2 * kLanes, sum2), add_square(i + 3 * kLanes, sum3);
+  int64_t i = 0;
+  while (i + kBatchLanes <= width) {
+    Batch sums = as_batch(zeros());
+    for (const int64_t end = min_of(i + kSquaresTile, width); i + kBatchLanes <= end; i += kBatchLanes) {
+      const Batch values = value_at(BatchAt{i});
+      sums = product_plus(values, values, sums);
     }
-    for_each_vector(i, end, [&](auto at) TKERN_VECTOR_LAMBDA { add_square(at, sum0); });
-    total = hn::Add(total, hn::Add(hn::Add(sum0, sum1), hn::Add(sum2, sum3)));
-    i = end;
+    total = hn::Add(total, folded(plus<Vec, Vec>, sums));
   }
-  return sum_of_lanes(total);
+  for (; i < width; i += kLanes) {
+    const Vec value = value_at(VectorAt{i, min_of(width - i, kLanes)});
+    total = hn::MulAdd(value, value, total);
+  }
+  return sum_of_lanes(total) / static_cast<float>(width);
 }
 
 /// 1 / rms as two factors, since it may itself lie outside the range of f32.
@@ -39,88 +42,128 @@ struct NormFactors {
 };
 
 /// For the rare row whose squares overflow or vanish: it is summed again, scaled by a power of two.
-template <class Load>
-HWY_NOINLINE NormFactors rescaled_norm_factors(int64_t width, float eps, bool overflowed, Load value_at) {
+template <Format F>
+HWY_NOINLINE NormFactors rescaled_norm_factors(const Byte* x, int64_t width, float eps, bool overflowed) {
   const float root = overflowed ? 0x1p-40F : 0x1p48F;
   const float scale = root * root;
-  const float squares =
-      sum_of_squares(width, [&](auto at) TKERN_VECTOR_LAMBDA { return hn::Mul(value_at(at), splat(scale)); });
-  return {root, root / sqrtf(squares / static_cast<float>(width) + eps * scale * scale)};
+  return {root, root / sqrtf(mean_square<F, true>(x, width, scale) + eps * scale * scale)};
 }
 
-template <Format F, Format W, NormKind Kind>
-HWY_NOINLINE void normalize_row(const NormRow& rows, const Byte* weight, int64_t width, NormOptions options) {
-  const NormRow row = rows;  // stores through bytes could alias the caller's copy
-  const auto value_at = [x = row.x, update = row.other](auto at) TKERN_VECTOR_LAMBDA {
-    if constexpr (Kind == NormKind::add) return round_to<F>(hn::Add(load<F>(x, at), load<F>(update, at)));
-    static_cast<void>(update);
-    return load<F>(x, at);
-  };
-  const float variance = sum_of_squares(width, value_at) / static_cast<float>(width) + options.eps;
-  NormFactors factors{1.0F, 1.0F / sqrtf(variance)};
+template <Format F>
+HWY_NOINLINE NormFactors norm_factors(const Byte* x, int64_t width, float eps) {
+  const float variance = mean_square<F, false>(x, width, 1.0F) + eps;
   if (HWY_UNLIKELY(variance == kInfinity || variance < 0x1p-110F)) {
-    factors = rescaled_norm_factors(width, options.eps, variance == kInfinity, value_at);
+    return rescaled_norm_factors<F>(x, width, eps, variance == kInfinity);
   }
-  const Vec first = splat(factors.first), second = splat(factors.second);
-  const Vec offset = splat(options.weight_offset);
-  for_each_vector(0, width, [&](auto at) TKERN_VECTOR_LAMBDA {
-    prefetch<F>(row.x_ahead, at);
-    if constexpr (Kind != NormKind::plain) prefetch<F>(row.other_ahead, at);
-    const Vec value = value_at(at);
-    Vec result = hn::Mul(hn::Mul(hn::Mul(value, first), second), hn::Add(load<W>(weight, at), offset));
-    if constexpr (Kind == NormKind::gated) result = hn::Mul(result, silu_of(load<F>(row.other, at)));
-    if (Kind == NormKind::add && row.sum.data != nullptr) store<F>(value, row.sum, at);
-    store<F>(result, row.y, at);
+  return {1.0F, 1.0F / sqrtf(variance)};
+}
+
+/// The rows `ahead` are prefetched while this one is written.
+struct NormRow {
+  const Byte* x;
+  const Byte* gate;
+  OutputRow y;
+  const Byte* ahead[2];
+  NormFactors factors;
+};
+
+template <Format F, Format W, bool Gated>
+HWY_NOINLINE void scale_row(const NormRow& rows, const Byte* weight, int64_t width, float weight_offset) {
+  const NormRow row = rows;  // stores through bytes could alias the caller's copy
+  const Vec first = splat(row.factors.first), second = splat(row.factors.second),
+            offset = splat(weight_offset);
+  const bool is_rescaled = row.factors.first != 1.0F;
+  for_each_batch(0, width, [&](auto at) TKERN_VECTOR_LAMBDA {
+    prefetch<F>(row.ahead[0], at);
+    if (row.ahead[1] != nullptr) prefetch<F>(row.ahead[1], at);
+    auto values = load<F>(row.x, at);
+    if (HWY_UNLIKELY(is_rescaled)) values = product(values, first);
+    values = product(product(values, second), plus(load<W>(weight, at), offset));
+    if constexpr (Gated) values = product(values, silu_of(load<F>(row.gate, at)));
+    store<F>(values, row.y, at);
   });
 }
 
-using NormalizeRow = void (*)(const NormRow&, const Byte*, int64_t, NormOptions);
+/// The steps of a norm, for one pair of formats.
+struct NormSteps {
+  void (*add)(const Byte*, const Byte*, OutputRow, Byte*, int64_t, int64_t);
+  NormFactors (*measure)(const Byte*, int64_t, float);
+  void (*scale)(const NormRow&, const Byte*, int64_t, float);
+};
 
-template <FormatSet Activations, FormatSet Weights, NormKind Kind>
-HWY_INLINE NormalizeRow row_normalizer(Format activations, Format weights) {
+template <FormatSet Activations, FormatSet Weights, bool Gated>
+HWY_INLINE NormSteps norm_steps(Format activations, Format weights) {
   return with_format<Activations>(activations, [=](auto f) {
-    return with_format<Weights>(weights, [](auto w) -> NormalizeRow {
-      return normalize_row<decltype(f)::value, decltype(w)::value, Kind>;
+    return with_format<Weights>(weights, [](auto w) {
+      constexpr Format kFormat = decltype(f)::value;
+      return NormSteps{add_row<kFormat>, norm_factors<kFormat>,
+                       scale_row<kFormat, decltype(w)::value, Gated>};
     });
   });
 }
 
+/// Rows are measured a group at a time, so that one's square root overlaps the next one's sum. A group has at
+/// most this many rows, and this many bytes unless it is one row.
+inline constexpr int64_t kNormGroup = 8;
+inline constexpr int64_t kNormGroupBytes = 4096;
+/// A sum that is streamed or not stored is kept on the stack if it fits in this many bytes, and else in y.
+inline constexpr int64_t kKeptSumBytes = 32768;
+
+HWY_MAYBE_UNUSED HWY_NOINLINE void normalize_rows(const NormCall& call, const NormSteps& steps, int64_t begin,
+                                                  int64_t end) {
+  HWY_ALIGN Byte kept[kKeptSumBytes];
+  const int64_t width = call.x.width(), bytes = row_bytes(call.x.format, width);
+  const Tensor& other = call.update.present() ? call.update : call.gate;
+  const bool fits = bytes <= kKeptSumBytes;
+  const bool stream_sum = fits && should_stream(call.sum, call.x, other);
+  const bool stream_y =
+      (fits || call.sum.present() || !call.update.present()) && should_stream(call.y, call.x, other);
+  const int64_t group = clamp_to(kNormGroupBytes / bytes, 1, kNormGroup);
+  RowIndex at = row_index(call.x, begin);
+  RowIndex ahead = row_index(call.x, min_of(begin + group, end - 1));
+  for (; begin < end; begin += group) {
+    NormRow rows[kNormGroup];
+    const int64_t count = min_of(end - begin, group);
+    for (int64_t i = 0; i < count; ++i, at = next_row(call.x, at), ahead = next_row(call.x, ahead)) {
+      const Byte* x = row_at(call.x, at);
+      Byte* y = row_at(call.y, at);
+      if (call.update.present()) {
+        Byte* sum = row_at(call.sum, at);
+        Byte* readable = sum != nullptr && !stream_sum ? sum : (fits ? kept + i * bytes : y);
+        steps.add(x, row_at(other, at), {stream_sum ? sum : readable, stream_sum},
+                  stream_sum ? readable : nullptr, 0, width);
+        x = readable;
+      }
+      rows[i] = {x,
+                 row_at(other, at),
+                 {y, stream_y},
+                 {row_at(call.x, ahead), row_at(other, ahead)},
+                 steps.measure(x, width, call.options.eps)};
+    }
+    for (int64_t i = 0; i < count; ++i)
+      steps.scale(rows[i], call.weight.data, width, call.options.weight_offset);
+  }
+  finish_streaming(stream_sum || stream_y);
+}
+
 template <FormatSet Activations, FormatSet Weights>
 void run_kernel(Target, Formats<Activations, Weights>, const NormCall& call, const Executor& executor) {
-  const Format format = call.x.format;
-  NormalizeRow normalize = row_normalizer<Activations, Weights, NormKind::plain>(format, call.weight.format);
-  if (call.update.present()) {
-    normalize = row_normalizer<Activations, Weights, NormKind::add>(format, call.weight.format);
-  } else if (call.gate.present()) {
-    normalize = row_normalizer<Activations, Weights, NormKind::gated>(format, call.weight.format);
-  }
-  const Tensor& other = call.update.present() ? call.update : call.gate;
-  const bool stream_sum = should_stream(call.sum, call.x, other);
-  const bool stream_y = should_stream(call.y, call.x, other);
-  for_each_row(executor, call.x, kRowGrain, stream_sum || stream_y, [&](RowIndex at, RowIndex next) HWY_ATTR {
-    normalize({row_at(call.x, at),
-               row_at(other, at),
-               {row_at(call.sum, at), stream_sum},
-               {row_at(call.y, at), stream_y},
-               row_at(call.x, next),
-               row_at(other, next)},
-              call.weight.data, call.x.width(), call.options);
-  });
+  if (call.x.empty()) return;
+  const NormSteps steps = call.gate.present()
+                              ? norm_steps<Activations, Weights, true>(call.x.format, call.weight.format)
+                              : norm_steps<Activations, Weights, false>(call.x.format, call.weight.format);
+  for_each_range(executor, call.x.rows(), ceil_div(kRowGrain, call.x.width()),
+                 [&](int64_t begin, int64_t end) HWY_ATTR { normalize_rows(call, steps, begin, end); });
 }
 
 template <FormatSet Activations, FormatSet Unused>
 void run_kernel(Target, Formats<Activations, Unused>, const AddCall& call, const Executor& executor) {
   const bool streamed = should_stream(call.sum, call.x, call.update);
+  const auto add_piece =
+      with_format<Activations>(call.x.format, [](auto f) { return &add_row<decltype(f)::value>; });
   for_each_piece(executor, call.x, kRowGrain, streamed,
-                 [&](RowIndex row, int64_t first, int64_t count) HWY_ATTR {
-                   with_format<Activations>(call.x.format, [&](auto format) HWY_ATTR {
-                     const Byte* x = row_at(call.x, row);
-                     const Byte* update = row_at(call.update, row);
-                     const OutputRow sum{row_at(call.sum, row), streamed};
-                     for_each_vector(first, first + count, [=](auto at) TKERN_VECTOR_LAMBDA {
-                       constexpr Format kFormat = decltype(format)::value;
-                       store<kFormat>(hn::Add(load<kFormat>(x, at), load<kFormat>(update, at)), sum, at);
-                     });
-                   });
+                 [&](RowIndex at, int64_t first, int64_t count) HWY_ATTR {
+                   add_piece(row_at(call.x, at), row_at(call.update, at), {row_at(call.sum, at), streamed},
+                             nullptr, first, first + count);
                  });
 }

@@ -9,7 +9,7 @@ struct TokenHeads {
 
 /// The steps that a call applies to q, or to k; null for those that it leaves out.
 struct HeadSteps {
-  NormalizeRow normalize;
+  NormSteps norm;
   const Byte* weight;
   RotateHeads rotate;
   void (*spread)(const Byte*, Byte*, int64_t);
@@ -17,10 +17,9 @@ struct HeadSteps {
 
 template <FormatSet Activations>
 HWY_INLINE HeadSteps head_steps(const PrepareCall& call, const Tensor& weight) {
-  HeadSteps steps{nullptr, weight.data, nullptr, nullptr};
+  HeadSteps steps{{}, weight.data, nullptr, nullptr};
   if (weight.present()) {
-    steps.normalize =
-        row_normalizer<Activations, kFloatFormats, NormKind::plain>(call.q.format, weight.format);
+    steps.norm = norm_steps<Activations, kFloatFormats, false>(call.q.format, weight.format);
   }
   with_format<Activations>(call.q.format, [&](auto format) {
     if (call.tables.cos.present()) steps.rotate = rotate_heads<decltype(format)::value>;
@@ -34,11 +33,14 @@ HWY_MAYBE_UNUSED HWY_NOINLINE TokenHeads transform_heads(const PrepareCall& call
                                                          const Turn& turn, TokenHeads x, TokenHeads y,
                                                          int64_t heads) {
   const int64_t dim = call.q.width();
-  if (steps.normalize != nullptr) {
+  if (steps.weight != nullptr) {
+    NormFactors factors[kNormGroup];
+    for (int64_t head = 0; head < heads; ++head)
+      factors[head] = steps.norm.measure(x.data + head * x.stride, dim, call.norm.eps);
     for (int64_t head = 0; head < heads; ++head) {
       const Byte* from = x.data + head * x.stride;
-      steps.normalize({from, nullptr, {nullptr}, {y.data + head * y.stride}, from, nullptr}, steps.weight,
-                      dim, call.norm);
+      steps.norm.scale({from, nullptr, {y.data + head * y.stride}, {from, nullptr}, factors[head]},
+                       steps.weight, dim, call.norm.weight_offset);
     }
     x = y;
   }
@@ -78,7 +80,7 @@ HWY_NOINLINE void prepare_token(const PrepareCall& call, const HeadSteps& q_step
   HWY_ALIGN float staging[turn_floats(kMaxRopePairs)];
   const Turn turn = call.tables.cos.present() ? turn_of(call.tables, 0, token, staging) : Turn{};
   const int64_t head_bytes = call.q.width() * stride_unit(call.q.format);
-  const int64_t group = kPreparedBytes / head_bytes;
+  const int64_t group = min_of(kPreparedBytes / head_bytes, kNormGroup);
   for (int64_t head = 0; head < call.q.extents[2]; head += group) {
     const int64_t heads = min_of(call.q.extents[2] - head, group);
     const TokenHeads out = heads_at(call.q_out, token, head);
@@ -103,9 +105,9 @@ HWY_NOINLINE void prepare_token(const PrepareCall& call, const HeadSteps& q_step
 }
 
 /// A token belongs to the thread that its slot hashes to, so of two tokens with one slot the later stays.
-/// Runs of 8 slots go together, and multiples of the golden ratio spread consecutive runs evenly.
+/// Runs of 4 slots go together, and multiples of the golden ratio spread consecutive runs evenly.
 TKERN_FN int64_t owner_of_slot(int64_t slot, int64_t workers) {
-  const uint32_t hash = static_cast<uint32_t>(slot / 8) * 0x9E3779B9U;
+  const uint32_t hash = static_cast<uint32_t>(slot / 4) * 0x9E3779B9U;
   return int64_t{hash} * workers >> 32;
 }
 

@@ -66,22 +66,23 @@ template <Format F>
 HWY_INLINE void rotate_halves(const Byte* x, OutputRow y, Turn turn, int64_t pairs) {
   const Byte* x_high = x + pairs * stride_unit(F);
   const OutputRow y_high{y.data + pairs * stride_unit(F), y.streamed};
-  for_each_vector(0, pairs, [&](auto at) TKERN_VECTOR_LAMBDA {
-    const Vec a = load<F>(x, at), b = load<F>(x_high, at);
-    const Vec cos = load<Format::f32>(bytes_of(turn.cos), at),
-              sin = load<Format::f32>(bytes_of(turn.sin), at);
-    store<F>(hn::NegMulAdd(b, sin, hn::Mul(a, cos)), y, at);
-    store<F>(hn::MulAdd(a, sin, hn::Mul(b, cos)), y_high, at);
+  for_each_batch(0, pairs, [&](auto at) TKERN_VECTOR_LAMBDA {
+    const auto a = load<F>(x, at), b = load<F>(x_high, at);
+    const auto cos = load<Format::f32>(bytes_of(turn.cos), at),
+               sin = load<Format::f32>(bytes_of(turn.sin), at);
+    store<F>(minus_product(product(a, cos), b, sin), y, at);
+    store<F>(product_plus(a, sin, product(b, cos)), y_high, at);
   });
 }
 
 template <Format F>
 HWY_INLINE void rotate_neighbors(const Byte* x, OutputRow y, Turn turn, int64_t pairs) {
-  for_each_vector(0, 2 * pairs, [&](auto at) TKERN_VECTOR_LAMBDA {
-    const Vec value = load<F>(x, at);
-    const Vec cos = load<Format::f32>(bytes_of(turn.cos), at),
-              sin = load<Format::f32>(bytes_of(turn.sin), at);
-    store<F>(hn::MulAdd(hn::Reverse2(Floats(), value), sin, hn::Mul(value, cos)), y, at);
+  const auto partners = [](Vec value) TKERN_VECTOR_LAMBDA { return hn::Reverse2(Floats(), value); };
+  for_each_batch(0, 2 * pairs, [&](auto at) TKERN_VECTOR_LAMBDA {
+    const auto values = load<F>(x, at);
+    store<F>(
+        product_plus(lockstep(partners, values), load(turn.sin, at), product(values, load(turn.cos, at))), y,
+        at);
   });
 }
 

@@ -62,7 +62,7 @@ void run_kernel(Target, Formats<Tables, Unused>, const RopeTableCall& call, cons
   const RopeFrequencies& frequencies = *call.frequencies;
   double fastest = 0.0;
   for (int64_t i = 0; i < frequencies.pairs; ++i) fastest = max_of(fastest, ::fabs(frequencies.values[i]));
-  for_each_row(executor, call.cos, kRowGrain / 8, false, [&](RowIndex at, RowIndex) HWY_ATTR {
+  for_each_row(executor, call.cos, kRowGrain / 8, [&](RowIndex at) HWY_ATTR {
     const auto position =
         static_cast<double>(call.positions.present() ? index_at(call.positions, at.i2) : at.i2);
     fill_table_row(frequencies, position, ::fabs(position) * fastest > kLargestVectorAngle,

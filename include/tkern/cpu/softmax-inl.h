@@ -2,8 +2,8 @@
 
 /// Keys in the block. A longer row is read again for each step.
 inline constexpr int64_t kSoftmaxBlock = 8192;
-/// Exponentials are summed in f32 over this many vectors and in double from there, so no small one is lost.
-inline constexpr int64_t kSoftmaxTile = 8 * kLanes;
+/// Exponentials are summed in f32 over this many keys and in double from there, so no small one is lost.
+inline constexpr int64_t kSoftmaxTile = 4 * kBatchLanes;
 
 /// A row of scores, and of the mask or null.
 struct ScoreRow {
@@ -11,54 +11,67 @@ struct ScoreRow {
   const Byte* mask;
 };
 
-HWY_INLINE Mask excluded_by_booleans(const Byte* mask, int64_t i) {
-  return hn::RebindMask(Floats(),
-                        hn::Eq(hn::PromoteTo(Ints(), hn::LoadU(Bytes(), mask + i)), hn::Zero(Ints())));
+/// 0 where a boolean mask keeps, and -inf where it does not.
+HWY_INLINE Vec boolean_bias(const Byte* mask) {
+  const auto hidden = hn::Eq(hn::PromoteTo(Ints(), hn::LoadU(Bytes(), mask)), hn::Zero(Ints()));
+  return hn::IfThenElseZero(hn::RebindMask(Floats(), hidden), splat(-kInfinity));
 }
 
-HWY_INLINE Mask excluded_by_booleans(const Byte* mask, Tail tail) {
-  Byte padded[kLanes] = {};
-  memcpy(padded, mask + tail.first, static_cast<size_t>(tail.count));
-  return excluded_by_booleans(padded, 0);
+template <Format M>
+HWY_INLINE Batch load_bias(const Byte* mask, BatchAt at) {
+  if constexpr (M == Format::boolean) {
+    mask += at.first;
+    return {boolean_bias(mask), boolean_bias(mask + kLanes), boolean_bias(mask + 2 * kLanes),
+            boolean_bias(mask + 3 * kLanes)};
+  } else {
+    return load<M>(mask, at);
+  }
 }
 
-/// Stores logit_at(first), and so on, then -inf up to a whole vector. Returns the largest, or maybe a NaN.
-template <class Logit>
-HWY_INLINE float store_logits(int64_t first, int64_t count, float* block, const Logit& logit_at) {
+template <Format M>
+HWY_INLINE Vec load_bias(const Byte* mask, VectorAt at) {
+  if constexpr (M == Format::boolean) {
+    if (at.count == kLanes) return boolean_bias(mask + at.first);
+    Byte padded[kLanes] = {};
+    memcpy(padded, mask + at.first, static_cast<size_t>(at.count));
+    return boolean_bias(padded);
+  } else {
+    return load<M>(mask, at);
+  }
+}
+
+/// Stores `count` logits, then -inf up to a whole vector. Returns the largest, or maybe a NaN among them.
+template <class Logits>
+HWY_INLINE float store_logits(int64_t count, float* block, const Logits& logits_at) {
+  const auto larger = [](Vec a, Vec b) TKERN_VECTOR_LAMBDA { return hn::Max(a, b); };
   Vec largest = splat(-kInfinity);
-  int64_t i = 0;
-  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-    const Vec even = logit_at(first + i), odd = logit_at(first + i + kLanes);
-    store(even, block + i), store(odd, block + i + kLanes);
-    largest = hn::Max(largest, hn::Max(even, odd));
-  }
-  for (; i < count; i += kLanes) {
-    const Vec loaded = i + kLanes <= count ? logit_at(first + i) : logit_at(Tail{first + i, count - i});
-    const Vec logits = hn::IfThenElse(first_lanes(count - i), loaded, splat(-kInfinity));
-    store(logits, block + i);
-    largest = hn::Max(largest, logits);
-  }
+  for_each_batch(0, count, [&](auto at) TKERN_VECTOR_LAMBDA {
+    auto logits = logits_at(at);
+    if constexpr (std::is_same_v<decltype(at), VectorAt>) {
+      logits = hn::IfThenElse(first_lanes(at.count), logits, splat(-kInfinity));
+    }
+    store(logits, block, at);
+    largest = hn::Max(largest, folded(larger, logits));
+  });
   return max_of_lanes(largest);
 }
 
 template <Format F>
 HWY_NOINLINE float make_logits(const SoftmaxCall& call, ScoreRow row, int64_t first, int64_t count,
                                float* block) {
-  const Vec scale = splat(call.scale), excluded = splat(-kInfinity);
+  const Vec scale = splat(call.scale);
+  const Byte* scores = row.scores + first * stride_unit(F);
   if (row.mask == nullptr) {
-    return store_logits(first, count, block,
-                        [&](auto at) TKERN_VECTOR_LAMBDA { return hn::Mul(load<F>(row.scores, at), scale); });
+    return store_logits(count, block,
+                        [&](auto at) TKERN_VECTOR_LAMBDA { return product(load<F>(scores, at), scale); });
   }
-  return with_format<kMaskFormats>(call.mask.format, [&](auto mask_format) HWY_ATTR {
-    return store_logits(first, count, block, [row, scale, excluded](auto at) TKERN_VECTOR_LAMBDA {
-      constexpr Format kMask = decltype(mask_format)::value;
-      const Vec scores = load<F>(row.scores, at);
-      if constexpr (kMask == Format::boolean) {
-        return hn::IfThenElse(excluded_by_booleans(row.mask, at), excluded, hn::Mul(scores, scale));
-      } else {
-        const Vec bias = load<kMask>(row.mask, at);
-        return hn::MulAdd(hn::IfThenZeroElse(hn::Eq(bias, excluded), scores), scale, bias);
-      }
+  const Byte* mask = row.mask + first * stride_unit(call.mask.format);
+  const auto masked = [scale](Vec score, Vec bias) TKERN_VECTOR_LAMBDA {
+    return hn::MulAdd(hn::IfThenZeroElse(hn::Eq(bias, splat(-kInfinity)), score), scale, bias);
+  };
+  return with_format<kMaskFormats>(call.mask.format, [&](auto format) HWY_ATTR {
+    return store_logits(count, block, [scores, mask, masked](auto at) TKERN_VECTOR_LAMBDA {
+      return lockstep(masked, load<F>(scores, at), load_bias<decltype(format)::value>(mask, at));
     });
   });
 }
@@ -69,30 +82,30 @@ HWY_NOINLINE double exponentiate(float* block, int64_t count, float largest, Sco
                                  int64_t mask_unit) {
   const hn::Repartition<double, Floats> doubles;
   auto total = hn::Zero(doubles);
-  for (int64_t i = 0; i < count;) {
+  for (int64_t first = 0; first < count; first += kSoftmaxTile) {
     Vec sum = zeros();
-    for (const int64_t end = min_of(i + kSoftmaxTile, count); i < end; i += kLanes) {
-      prefetch<F>(ahead.scores, i);
-      prefetch(ahead.mask + i * mask_unit);
-      const Vec weights = exp_nonpositive(hn::Sub(load(block + i), splat(largest)));
-      store(weights, block + i);
-      sum = hn::Add(sum, weights);
-    }
+    for_each_batch(first, min_of(first + kSoftmaxTile, count), [&](auto at) TKERN_VECTOR_LAMBDA {
+      prefetch<F>(ahead.scores, at);
+      if (mask_unit != 0) prefetch<Format::f32>(ahead.mask + at.first * mask_unit, BatchAt{0});
+      const auto weights = decay_of(minus(load(block, at), splat(largest)));
+      store(weights, block, at);
+      sum = hn::Add(sum, folded(plus<Vec, Vec>, weights));
+    });
     total = hn::Add(total, hn::Add(hn::PromoteLowerTo(doubles, sum), hn::PromoteUpperTo(doubles, sum)));
   }
   return hn::ReduceSum(doubles, total);
 }
 
-/// y[first, end) = factor * block[0, count), then factor * 0. The block is padded with zeros.
+/// y[0, width) = factor * block[0, count), then factor * 0. The block is padded with zeros.
 template <Format F>
-HWY_NOINLINE void store_weights(const float* block, int64_t count, float factor, OutputRow y, int64_t first,
-                                int64_t end) {
-  int64_t i = 0;
-  for (; i < count && first + i + kLanes <= end; i += kLanes) {
-    store<F>(hn::Mul(load(block + i), splat(factor)), y, first + i);
-  }
-  const Vec rest = hn::Mul(i < count ? load(block + i) : zeros(), splat(factor));
-  for_each_vector(first + i, end, [&](auto at) TKERN_VECTOR_LAMBDA { store<F>(rest, y, at); });
+HWY_NOINLINE void store_weights(const float* block, int64_t count, float factor, OutputRow y, int64_t width) {
+  const int64_t weights = min_of(round_up(count, kLanes), width);
+  for_each_batch(0, weights, [&](auto at) TKERN_VECTOR_LAMBDA {
+    store<F>(product(load(block, at), splat(factor)), y, at);
+  });
+  const Vec hidden = splat(0.0F * factor);
+  for (int64_t i = weights; i < width; i += kLanes)
+    store<F>(hidden, y, VectorAt{i, min_of(width - i, kLanes)});
 }
 
 template <Format F>
@@ -130,8 +143,8 @@ HWY_NOINLINE void softmax_row(const SoftmaxCall& call, RowIndex at, RowIndex nex
       make_logits<F>(call, row, first, count, block);
       exponentiate<F>(block, count, largest, ahead, mask_unit);
     }
-    const int64_t end = first + count == keys ? call.y.width() : first + count;
-    store_weights<F>(block, count, factor, {y.data, streamed && !kept_in_y}, first, end);
+    const int64_t width = first + count == keys ? call.y.width() - first : count;
+    store_weights<F>(block, count, factor, {y.data + first * stride_unit(F), streamed && !kept_in_y}, width);
   }
 }
 
