@@ -16,27 +16,36 @@ namespace {
 struct Settings {
   std::string folder;
   std::string device = "cpu";
+  std::string kv_format = "f16", k_format, v_format, exact_format = "f16";
   bool check_config = false;
   CpuOptions cpu;
   CacheOptions cache;
   ModelOptions model;
 };
 
-/// An option that takes the name of a format from f32 to `last`.
-void add_format(CLI::App& app, const char* option, const char* help, tkern::Format last,
-                const std::vector<tkern::Format*>& targets) {
+/// The names of the formats from f32 to `last`, in the order of their numbers.
+std::vector<std::string> format_names(tkern::Format last = tkern::Format::fp8_e4m3) {
   std::vector<std::string> names;
-  for (int format = 0; format <= static_cast<int>(last); ++format)
+  for (int format = 0; format <= static_cast<int>(last); ++format) {
     names.emplace_back(tkern::format_name(static_cast<tkern::Format>(format)));
-  const auto store = [names, targets](const std::string& name) {
-    for (tkern::Format* target : targets)
-      *target = static_cast<tkern::Format>(std::ranges::find(names, name) - names.begin());
+  }
+  return names;
+}
+
+CacheOptions cache_options(const Settings& settings) {
+  const auto named = [&, names = format_names()](const std::string& name) {
+    return static_cast<tkern::Format>(std::ranges::find(names, name.empty() ? settings.kv_format : name) -
+                                      names.begin());
   };
-  app.add_option_function<std::string>(option, store, help)->check(CLI::IsMember(names));
+  CacheOptions options = settings.cache;
+  options.k_format = named(settings.k_format);
+  options.v_format = named(settings.v_format);
+  options.exact_format = named(settings.exact_format);
+  return options;
 }
 
 void add_options(CLI::App& app, Settings& settings) {
-  constexpr tkern::Format kLast = tkern::Format::fp8_e4m3;
+  const CLI::IsMember any_format(format_names());
   CacheOptions& cache = settings.cache;
   app.add_option("folder", settings.folder, "Holds config.json and the safetensors")->required();
   app.add_flag("--check-config", settings.check_config, "Only check that config.json is supported");
@@ -45,16 +54,16 @@ void add_options(CLI::App& app, Settings& settings) {
       ->check(CLI::Range(1, 1024));
   app.add_flag("--mapped-weights", settings.cpu.mapped_weights,
                "Read the weights from the files instead of copying them to huge pages");
-  add_format(app, "--kv", "The format of K and V. Default: f16", kLast, {&cache.k_format, &cache.v_format});
-  add_format(app, "--k-format", "That of K alone", kLast, {&cache.k_format});
-  add_format(app, "--v-format", "That of V alone", kLast, {&cache.v_format});
+  app.add_option("--kv", settings.kv_format, "The format of K and V. Default: f16")->check(any_format);
+  app.add_option("--k-format", settings.k_format, "That of K alone")->check(any_format);
+  app.add_option("--v-format", settings.v_format, "That of V alone")->check(any_format);
   app.add_option("--exact-tokens", cache.exact_tokens,
                  "Keep at least this many of the newest tokens uncompressed")
       ->check(CLI::Range(0, 1 << 30));
   app.add_option("--exact-layers", cache.exact_layers, "Keep these layers uncompressed, as in 0,1")
       ->delimiter(',');
-  add_format(app, "--exact-format", "What uncompressed means. Default: f16", tkern::Format::bf16,
-             {&cache.exact_format});
+  app.add_option("--exact-format", settings.exact_format, "What uncompressed means. Default: f16")
+      ->check(CLI::IsMember(format_names(tkern::Format::bf16)));
   app.add_option("--page-size", cache.page_size, "Tokens in a page. Default: 32")
       ->check(CLI::Range(1, 1 << 16));
   app.add_flag("--hadamard", settings.model.hadamard, "Rotate q and K, so that K compresses better");
@@ -103,7 +112,7 @@ void serve(const Settings& settings) {
     const Json json = parse_object(line);
     const Request request = parse_request(json);
     if (!cache || !field(json, "resume", false))
-      cache.emplace(*device, config, settings.cache, request.prompts.size());
+      cache.emplace(*device, config, cache_options(settings), request.prompts.size());
     const Report report = generate(model, *cache, request, [](size_t sequence, int64_t token) {
       reply({{"sequence", sequence}, {"token", token}});
     });
