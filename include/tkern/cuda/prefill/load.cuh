@@ -63,23 +63,22 @@ TKERN_DEVICE_FN void load_queries(const Problem& problem, const Task& task, int 
                                           static_cast<int>(problem.call.head_dim()), [] { return 1.0F; });
 }
 
-/// place_of with a 32-bit division.
-TKERN_DEVICE_FN KeyPlace place_of_key(const AttentionCall& call, const Sequence& sequence, int key) {
-  if (call.addressing != Addressing::paged) return {sequence.batch, sequence.first_slot + key};
-  const auto page_size = static_cast<uint32_t>(call.k.page_size());
-  const auto index = static_cast<uint32_t>(key);
-  return {index_at(sequence.pages, call.pages.format, index / page_size), index % page_size};
+/// place_of without a division.
+TKERN_DEVICE_FN KeyPlace place_of_key(const Problem& problem, const Sequence& sequence, int key) {
+  if (problem.call.addressing != Addressing::paged) return {sequence.batch, sequence.first_slot + key};
+  const int entry = problem.page_size.quotient(key);
+  return {index_at(sequence.pages, problem.call.pages.format, entry), key - entry * problem.page_size.value};
 }
 
 /// Loads slab `slab` of the tile of K or V that starts at `first_key`. Keys that are not live become zeros,
 /// since a weight of 0 does not cancel a NaN.
 template <Format F, class Tiles>
-TKERN_DEVICE_FN void load_keys(const AttentionCall& call, const KvStore& store, const Task& task,
-                               int first_key, int slab, uint32_t tile) {
+TKERN_DEVICE_FN void load_keys(const Problem& problem, const KvStore& store, const Task& task, int first_key,
+                               int slab, uint32_t tile) {
   const int key = first_key + slab * kSlabRows + lane_index() % kSlabRows;
   RowSource row{nullptr, F};
   if (key >= task.live.begin && key < task.live.end) {
-    const KeyPlace place = place_of_key(call, task.sequence, key);
+    const KeyPlace place = place_of_key(problem, task.sequence, key);
     const KvRows rows = rows_at(store, place.page, task.kv_head, place.slot);
     row = {rows.data, rows.format};
   }
@@ -90,9 +89,9 @@ TKERN_DEVICE_FN void load_keys(const AttentionCall& call, const KvStore& store, 
 
 /// As load_keys, with less work for a live slab of a problem that copies_slabs.
 template <class Tiles>
-TKERN_DEVICE_FN void copy_keys(const AttentionCall& call, const Tensor& pool, const Task& task, int first_key,
+TKERN_DEVICE_FN void copy_keys(const Problem& problem, const Tensor& pool, const Task& task, int first_key,
                                int slab, uint32_t tile) {
-  const KeyPlace place = place_of_key(call, task.sequence, first_key + slab * kSlabRows);
+  const KeyPlace place = place_of_key(problem, task.sequence, first_key + slab * kSlabRows);
   const int row = lane_index() / 8;
   const int chunk = lane_index() % 8;
   const Byte* source = pool.row(place.page, task.kv_head, place.slot + row) + 16 * chunk;

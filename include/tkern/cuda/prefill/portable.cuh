@@ -19,8 +19,9 @@ struct PortableShared {
   uint16_t queries[Tiles::kRows * Tiles::kDim];
   uint16_t keys[Tiles::kKeys * Tiles::kDim];
   uint16_t values[Tiles::kKeys * Tiles::kDim];
-  KeySpan seen[Tiles::kRows];
-  Task task;
+  KeySpan seen[Tiles::kRows];  ///< By row, to spare the main loop registers.
+  TaskRecord<Tiles::kRows> task;
+  SequenceWindow window;
 };
 
 /// One warp's share of a task.
@@ -59,7 +60,7 @@ class PortableWarp {
     }
     load_tile(problem_.call.k, task_.tiles.begin, shared_.keys);
     if (const auto row = static_cast<int>(threadIdx.x); row < Tiles::kRows) {
-      shared_.seen[row] = keys_seen_by(problem_.call, task_.sequence, query_row(problem_, task_, row).query);
+      shared_.seen[row] = shared_.task.seen_by_row(problem_, row);
     }
 #pragma unroll
     for (auto& slab : output_) clear(slab);
@@ -68,11 +69,10 @@ class PortableWarp {
   __device__ __forceinline__ void load_tile(const KvStore& store, int first_key, const uint16_t* tile) const {
     static_assert(kKeys == Tiles::kWarps * kSlabRows);
     const KeySpan live = task_.live;
-    if (__builtin_expect(problem_.copies_slabs & (first_key >= live.begin) & (first_key + kKeys <= live.end),
-                         1)) {
-      copy_keys<Tiles>(problem_.call, store.pool, task_, first_key, warp_index(), shared_address(tile));
+    if (!rarely(!problem_.copies_slabs | (first_key < live.begin) | (first_key + kKeys > live.end))) {
+      copy_keys<Tiles>(problem_, store.pool, task_, first_key, warp_index(), shared_address(tile));
     } else {
-      load_keys<F, Tiles>(problem_.call, store, task_, first_key, warp_index(), shared_address(tile));
+      load_keys<F, Tiles>(problem_, store, task_, first_key, warp_index(), shared_address(tile));
     }
     commit_copies();
   }
@@ -85,7 +85,7 @@ class PortableWarp {
 
   /// Whether the mask leaves this warp anything to do with the tile.
   __device__ __forceinline__ bool keeps_any(int first_key) {
-    if (__builtin_expect(!problem_.call.mask.present(), 1)) return true;
+    if (!rarely(problem_.call.mask.present())) return true;
     kept_ = 0;
 #pragma unroll 1
     for (int i = 0; i < 2 * kSlabs; ++i) {
@@ -127,7 +127,7 @@ class PortableWarp {
   __device__ __forceinline__ void weigh(int first_key) {
 #pragma unroll
     for (int s = 0; s < kSlabs; ++s) {
-      if (__builtin_expect(problem_.rule.rewrites, 0)) {
+      if (rarely(problem_.rule.rewrites)) {
         scale_and_cap(problem_.rule, scores_[s]);
         if (problem_.call.alibi_slopes.present())
           apply_alibi(problem_, task_, first_row(s), first_key, scores_[s]);
@@ -179,10 +179,10 @@ template <Format F, class Tiles>
 static __global__ void __launch_bounds__(Tiles::kWarps* kWarpSize, Tiles::kResidentBlocks)
     portable_kernel(const __grid_constant__ Problem problem) {
   auto& shared = block_memory<PortableShared<Tiles>>();
-  Scheduler<Tiles> scheduler;
-  await_earlier_kernels();
+  Scheduler<Tiles> scheduler(problem, shared.window);
+  if (warp_index() != 0) await_earlier_kernels();
   while (true) {
-    if (warp_index() == 0) scheduler.next(problem, shared.task);
+    if (warp_index() == 0) scheduler.next(shared.task);
     __syncthreads();
     if (shared.task.rows == 0) return;
     PortableWarp<F, Tiles>(problem, shared).run();
@@ -190,9 +190,8 @@ static __global__ void __launch_bounds__(Tiles::kWarps* kWarpSize, Tiles::kResid
   }
 }
 
-template <Format F, int Dim>
-TKERN_FN Status launch_portable(const AttentionCall& call, Byte* scratch, cudaStream_t stream) {
-  using Tiles = PortableTiles<Dim>;
+template <Format F, class Tiles>
+TKERN_FN Status launch_portable_tiles(const AttentionCall& call, Byte* scratch, cudaStream_t stream) {
   constexpr auto kKernel = portable_kernel<F, Tiles>;
   LaunchShape shape{0, Tiles::kWarps * kWarpSize, sizeof(PortableShared<Tiles>)};
   bool waits = false;
@@ -201,9 +200,20 @@ TKERN_FN Status launch_portable(const AttentionCall& call, Byte* scratch, cudaSt
   TKERN_TRY(status_of(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kKernel, shape.threads,
                                                                     sizeof(PortableShared<Tiles>)),
                       "size a grid"));
-  Problem problem = make_problem(call, Dim);
-  TKERN_TRY(plan_grid<Tiles>(max_of(resident, 1), scratch, stream, problem, shape.blocks));
+  Problem problem = make_problem<Tiles>(call);
+  TKERN_TRY(plan_grid(max_of(resident, 1), scratch, stream, problem, shape.blocks));
   return launch<kKernel>(shape, stream, problem);
+}
+
+/// A call with too few rows to fill the GPU gets smaller tasks. That leaves each row's arithmetic as it is.
+template <Format F, int Dim>
+TKERN_FN Status launch_portable(const AttentionCall& call, Byte* scratch, cudaStream_t stream) {
+  using Large = PortableTiles<Dim, kMostSlabs<Dim>>;
+  int multiprocessors = 0;
+  TKERN_TRY(count_multiprocessors(multiprocessors));
+  return call.q.rows() < int64_t{multiprocessors} * Large::kResidentBlocks * Large::kRows
+             ? launch_portable_tiles<F, PortableTiles<Dim, 1>>(call, scratch, stream)
+             : launch_portable_tiles<F, Large>(call, scratch, stream);
 }
 
 }  // namespace tkern::detail::gpu::prefill

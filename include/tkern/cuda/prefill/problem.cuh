@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "tkern/cuda/device/divisor.h"
 #include "tkern/cuda/device/sequence_kinds.h"
 #include "tkern/cuda/prefill/tiles.cuh"
 #include "tkern/spec/attention.h"
@@ -11,6 +12,18 @@ namespace tkern::detail::gpu::prefill {
 
 /// The kernels count keys, rows and tasks in 32 bits.
 inline constexpr int64_t kMaxCount = int64_t{1} << 30;
+
+/// A size that the kernels multiply and divide by, in the signed arithmetic of their indices.
+struct Extent {
+  int value;
+  Divisor divisor;
+
+  [[nodiscard]] __device__ __forceinline__ int quotient(int number) const {
+    return static_cast<int>(divisor.divide(static_cast<uint32_t>(number)));
+  }
+};
+
+TKERN_FN Extent extent_of(int64_t value) { return {static_cast<int>(value), divisor_of(value)}; }
 
 /// How a dot product becomes a score. With only a plain positive scale it is left as it is, and the scale
 /// goes into the exponential for free.
@@ -24,7 +37,8 @@ struct ScoreRule {
 struct Problem {
   AttentionCall call;
   ScoreRule rule;
-  int group;
+  Extent group, page_size;
+  Extent task_rows;    ///< At most the rows of a tile.
   int decode_queries;  ///< Sequences with no more queries than this are not ours.
   int section_keys;    ///< kSectionBytes in keys of one head.
   bool stores_chunks;  ///< Whether rows of out take aligned 16-byte stores in q's format.
@@ -43,29 +57,33 @@ struct alignas(8) KeySpan {
 struct Task {
   Sequence sequence;
   int kv_head;
-  int first_row;
+  int first_row, first_query;
   int rows;       ///< 0 when no task is left.
   KeySpan tiles;  ///< Starts at a multiple of the tile size, and is never empty.
   KeySpan live;   ///< Keys outside it are seen by no query of the sequence, and are never read.
 };
 
 struct QueryRow {
-  int query, head;
-  int64_t token;
+  int query, head, token;
 };
 
 /// Rows past the task's last stand for the last.
 TKERN_DEVICE_FN QueryRow query_row(const Problem& problem, const Task& task, int row) {
-  const auto index = static_cast<uint32_t>(task.first_row + min(row, task.rows - 1));
-  const auto query = static_cast<int>(index / static_cast<uint32_t>(problem.group));
-  return {query, (task.kv_head - query) * problem.group + static_cast<int>(index),
-          task.sequence.first_token + query};
+  const int index = task.first_row + min(row, task.rows - 1);
+  const int query = problem.group.quotient(index);
+  return {query, task.kv_head * problem.group.value + (index - query * problem.group.value),
+          static_cast<int>(task.sequence.first_token) + query};
 }
 
-TKERN_DEVICE_FN KeySpan keys_seen_by(const AttentionCall& call, const Sequence& sequence, int query) {
-  const KeyRange range = visible_keys(call.visibility, query_position(call, sequence, query), sequence.keys);
-  return {static_cast<int>(range.begin), static_cast<int>(range.end)};
-}
+/// A task as it lies in shared memory, with the keys that each of its queries sees.
+template <int Rows>
+struct TaskRecord : Task {
+  KeySpan spans[Rows];
+
+  [[nodiscard]] __device__ __forceinline__ KeySpan seen_by_row(const Problem& problem, int row) const {
+    return spans[query_row(problem, *this, row).query - first_query];
+  }
+};
 
 TKERN_FN bool has_aligned_rows(const Tensor& tensor) {
   const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data));
@@ -85,16 +103,18 @@ TKERN_FN bool is_plain_pool(const KvStore& store, Format format) {
   return store.list == nullptr && store.pool.format == format && has_aligned_rows(store.pool);
 }
 
-/// For tiles of `dim` channels.
-TKERN_FN Problem make_problem(const AttentionCall& call, int dim) {
+template <class Tiles>
+TKERN_FN Problem make_problem(const AttentionCall& call) {
   const auto fills_tile = [&](const KvStore& store) {
-    return is_plain_pool(store, call.q.format) && store.dim() == dim;
+    return is_plain_pool(store, call.q.format) && store.dim() == Tiles::kDim;
   };
   const bool slabs_in_pages = call.addressing != Addressing::paged || call.k.page_size() % kSlabRows == 0;
   const int64_t key_bytes = 2 * (call.head_dim() + call.value_dim());
   return {call,
           make_score_rule(call),
-          static_cast<int>(call.group()),
+          extent_of(call.group()),
+          extent_of(call.k.page_size()),
+          extent_of(Tiles::kRows),
           static_cast<int>(max_decode_queries(call)),
           static_cast<int>(kSectionBytes / key_bytes),
           call.out.format == call.q.format && has_aligned_rows(call.out) &&

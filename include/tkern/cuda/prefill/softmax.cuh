@@ -45,7 +45,7 @@ template <int Blocks>
 TKERN_DEVICE_FN void hide_unseen(const KeySpan (&seen)[2], int first_key, float (&scores)[Blocks][4]) {
   const bool cuts_end = min(seen[0].end, seen[1].end) < first_key + 8 * Blocks;
   const bool cuts_begin = max(seen[0].begin, seen[1].begin) > first_key;
-  if (__builtin_expect(__any_sync(kWholeWarp, cuts_end || cuts_begin), 0) == 0) return;
+  if (!rarely(__any_sync(kWholeWarp, cuts_end || cuts_begin))) return;
   const int own_key = first_key + slab_column();
   for_each_element(scores, [&](float& score, int half, int column) {
     score = column < seen[half].end - own_key ? score : -kInfinity;
@@ -67,44 +67,68 @@ struct Correction {
   }
 };
 
+/// For each of a thread's rows, its largest score or 0. Floats from 0 up have the order of their bits, and
+/// Hopper compares three integers in one instruction.
+template <int Blocks>
+TKERN_DEVICE_FN float upper_bound_of(const float (&scores)[Blocks][4], int half) {
+  int bounds[2] = {};
+#pragma unroll
+  for (int b = 0; b < Blocks; ++b) {
+    bounds[b % 2] = __vimax3_s32(bounds[b % 2], __float_as_int(scores[b][2 * half]),
+                                 __float_as_int(scores[b][2 * half + 1]));
+  }
+  return __int_as_float(max(bounds[0], bounds[1]));
+}
+
+/// The largest score of a row, over its quad. Ignores NaN.
+template <int Blocks>
+TKERN_DEVICE_FN float largest_of(const float (&scores)[Blocks][4], int half) {
+  float tops[2] = {scores[0][2 * half], scores[0][2 * half + 1]};
+#pragma unroll
+  for (int i = 2; i < 2 * Blocks; ++i) tops[i % 2] = fmaxf(tops[i % 2], scores[i / 2][2 * half + i % 2]);
+  return warp_max<1, 4>(fmaxf(tops[0], tops[1]));
+}
+
 /// The running state of a thread's two rows.
 struct Softmax {
   float peak[2] = {-kInfinity, -kInfinity};  ///< A score within kPeakSlack of the largest so far.
   float sum[2] = {};                         ///< Of this thread's weights; the quad is added at the end.
+  float lost[2] = {};                        ///< What the roundings of `sum` dropped.
 
   /// Turns scores into weights relative to the peak, which it first raises if it must.
   template <int Blocks>
   __device__ __forceinline__ Correction absorb(float log2_unit, float (&scores)[Blocks][4]) {
-    float tops[2][2] = {{scores[0][0], scores[0][1]}, {scores[0][2], scores[0][3]}};
-    for_each_element(scores, [&](float& score, int half, int column) {
-      if (column >= 8) tops[half][column % 2] = fmaxf(tops[half][column % 2], score);
-    });
-    const float top[2] = {fmaxf(tops[0][0], tops[0][1]), fmaxf(tops[1][0], tops[1][1])};
     float offset[2] = {peak[0] * log2_unit, peak[1] * log2_unit};
-
     Correction correction;
-    correction.needed = __any_sync(kWholeWarp, passes_peak(top[0], 0, log2_unit) | is_far(offset[0]) |
-                                                   passes_peak(top[1], 1, log2_unit) | is_far(offset[1]));
+    correction.needed =
+        __any_sync(kWholeWarp, passes_peak(upper_bound_of(scores, 0), 0, log2_unit) | is_far(offset[0]) |
+                                   passes_peak(upper_bound_of(scores, 1), 1, log2_unit) | is_far(offset[1]));
     if (correction.needed) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        correction.factors[half] = raise_peak(warp_max<1, 4>(top[half]), half, log2_unit);
+        correction.factors[half] = raise_peak(largest_of(scores, half), half, log2_unit);
         offset[half] = peak[half] == -kInfinity ? 0.0F : peak[half] * log2_unit;
       }
-      if (__any_sync(kWholeWarp, is_far(offset[0]) | is_far(offset[1]))) subtract_far_peaks(offset, scores);
+      if (rarely(__any_sync(kWholeWarp, is_far(offset[0]) | is_far(offset[1]))))
+        subtract_far_peaks(offset, scores);
     }
-
     float sums[2][2] = {};
     for_each_element(scores, [&](float& score, int half, int column) {
       score = fast_exp2(fmaf(score, log2_unit, -offset[half]));
       sums[half][column % 2] = column < 8 ? score : sums[half][column % 2] + score;
     });
-    sum[0] += sums[0][0] + sums[0][1];
-    sum[1] += sums[1][0] + sums[1][1];
+    add(sums[0][0] + sums[0][1], 0);
+    add(sums[1][0] + sums[1][1], 1);
     return correction;
   }
 
  private:
+  __device__ __forceinline__ void add(float tile_sum, int half) {
+    const float total = __fadd_rn(sum[half], tile_sum);
+    lost[half] = __fadd_rn(lost[half], tile_sum - (total - sum[half]));
+    sum[half] = total;
+  }
+
   /// Whether the rounding of peak * log2_unit would show in the weights.
   TKERN_DEVICE_FN bool is_far(float offset) { return fabsf(offset) > 256.0F; }
 
@@ -117,6 +141,7 @@ struct Softmax {
     const float factor = passes ? fast_exp2((peak[half] - top) * log2_unit) : 1.0F;
     peak[half] = passes ? top : peak[half];
     sum[half] = __fmul_rn(sum[half], factor);
+    lost[half] = __fmul_rn(lost[half], factor);
     return factor;
   }
 

@@ -12,7 +12,7 @@ namespace tkern::detail::gpu::prefill {
 inline constexpr int kMaxDim = 256;
 
 /// K and V bytes that the blocks work on together: what stays in L2 beside the streams of q and out.
-inline constexpr int64_t kSectionBytes = 32 << 20;
+inline constexpr int64_t kSectionBytes = 16 << 20;
 
 /// A row's reference score moves only when a score passes it by this much in base 2, so that most tiles need
 /// no rescaling. Weights then reach 256, which f16 holds.
@@ -21,12 +21,16 @@ inline constexpr float kPeakSlack = 8.0F;
 /// The rows that a warp loads, and that one matrix instruction gives it.
 inline constexpr int kSlabRows = 16;
 
-/// Fits the 99 KB of shared memory that the smallest sm_8x card gives a block.
+/// The slabs that a warp of the portable kernel can own while its output takes at most 128 registers.
 template <int Dim>
+inline constexpr int kMostSlabs = Dim == 256 ? 1 : 2;
+
+/// Fits the 99 KB of shared memory that the smallest sm_8x card gives a block.
+template <int Dim, int Slabs>
 struct PortableTiles {
   static constexpr int kDim = Dim;
   static constexpr int kWarps = 4;
-  static constexpr int kSlabs = Dim == 256 ? 1 : 2;  // for each warp: the output takes at most 128 registers
+  static constexpr int kSlabs = Slabs;  // for each warp
   static constexpr int kRows = kWarps * kSlabs * kSlabRows;
   static constexpr int kKeys = 64;
   static constexpr int kResidentBlocks = 2;  // one multiplies while the other exponentiates
@@ -39,15 +43,19 @@ struct HopperTiles {
   static constexpr int kConsumers = Dim == 64 ? 3 : 2;  // warpgroups; at 64, softmax needs the third to hide
   static constexpr int kRows = kConsumers * 64;
   static constexpr int kKeys = Dim == 256 ? 80 : 128;
-  static constexpr int kStages = Dim == 64 ? 3 : 2;
-  static constexpr bool kQueriesInRegisters = false;
+  static constexpr int kStages = Dim == 64 ? 3 : 2;        // of K and of V; more gained nothing
+  static constexpr bool kQueriesInRegisters = Dim == 128;  // the others have none to spare
   static constexpr int kQueryStages = Dim == 256 || kQueriesInRegisters ? 1 : 2;
+  static constexpr int kTaskStages = Dim == 64 ? 3 : 2;
   static constexpr int kConsumerRegisters = kConsumers == 3 ? 160 : 232;
   static constexpr int kProducerRegisters = kConsumers == 3 ? 32 : 40;
 };
 
 /// The same value, which must be equal in all lanes. The compiler then keeps it in a uniform register.
 TKERN_DEVICE_FN int uniform(int value) { return __shfl_sync(kWholeWarp, value, 0); }
+
+/// A condition whose code should lie outside the hot path, which then fits the instruction cache.
+TKERN_DEVICE_FN bool rarely(bool condition) { return __builtin_expect(static_cast<int>(condition), 0) != 0; }
 
 /// The block's dynamic shared memory, aligned as the swizzle needs.
 template <class Layout>

@@ -23,31 +23,33 @@ class Consumer {
     clear(scores_);
     clear(output_);
     if (!take_task()) return turns_.finish();
-    start_scoring();
-    turns_.pass();
-    finish_scoring<0>();
-    weigh();
-    round_to_operands<F>(scores_, weights_);
-
+    Pending pending = Pending::nothing;  // whose weights this step mixes
+    bool is_first = true;                // whether this step scores a task's first tile
+    Softmax finished;                    // the task before it, if so
     while (true) {
-      while (key_ < end_key_) {
-        step().apply(output_);
-        round_to_operands<F>(scores_, weights_);
-      }
-      const Softmax finished = softmax_;
-      const Cursor<kTaskStages> finished_task = task_;
-      task_.advance();
-      if (!take_task()) {
-        start_mixing();
-        finish_mixing();
-        store(finished_task, finished);
-        return turns_.finish();
-      }
-      step();
+      start_scoring();
+      start_mixing(pending);
+      turns_.pass();
+      finish_scoring();
+      const Correction correction = weigh();
+      finish_mixing(pending);
       round_to_operands<F>(scores_, weights_);
-      store(finished_task, finished);
-      clear(output_);
+      if (!is_first) {
+        correction.apply(output_);
+      } else if (pending != Pending::nothing) {
+        store(finished);
+      }
+      pending = is_first ? Pending::first_tile : Pending::later_tile;
+      is_first = key_ >= end_key_;
+      if (is_first) {
+        finished = softmax_;
+        if (!take_task()) break;
+      }
     }
+    start_mixing(pending);
+    finish_mixing(pending);
+    store(finished);
+    turns_.finish();
   }
 
  private:
@@ -55,29 +57,21 @@ class Consumer {
   static constexpr int kKeys = Tiles::kKeys;
   static constexpr int kRows = Tiles::kRows;
 
-  /// Adds the last tile's values to the output, and leaves this tile's weights in `scores_`.
-  __device__ __forceinline__ Correction step() {
-    start_scoring();
-    start_mixing();
-    turns_.pass();
-    finish_scoring<1>();
-    const Correction correction = weigh();
-    // This wait is long over, but its branch stops ptxas from putting the exponentials after the next.
-    shared_.tile_rings[kValueTeam].await_full(values_);
-    finish_mixing();
-    return correction;
-  }
+  /// The block's first step has nothing to mix. It multiplies by K instead and drops the result, which costs
+  /// less than fetching a second copy of the loop's instructions.
+  enum class Pending : int { nothing, first_tile, later_tile };
 
   __device__ __forceinline__ bool take_task() {
-    shared_.task_ring.await_full(task_);
-    const Task& task = shared_.tasks[task_.stage];
+    shared_.task_ring.await_full(taken_);
+    const auto& task = shared_.tasks[taken_.stage];
+    taken_.advance();
     if (uniform(task.rows) == 0) return false;
     key_ = uniform(task.tiles.begin);
     end_key_ = uniform(task.tiles.end);
     softmax_ = {};
+    seen_[0] = task.seen_by_row(problem_, first_row() + slab_row(0));
+    seen_[1] = task.seen_by_row(problem_, first_row() + slab_row(1));
     shared_.query_ring.await_full(query_);
-    seen_[0] = shared_.seen[query_.stage][first_row() + slab_row(0)];
-    seen_[1] = shared_.seen[query_.stage][first_row() + slab_row(1)];
     if constexpr (Tiles::kQueriesInRegisters) {
       const uint32_t own = shared_address(shared_.queries[query_.stage]) +
                            chunk_offset<kRows>(first_row() + lane_index() % 16, lane_index() / 16);
@@ -104,17 +98,15 @@ class Consumer {
     pin(scores_), pin(weights_), pin(output_);
     turns_.await();
     begin_products();
-    multiply<F, kKeys, 0>(scores_, left(0), keys.at(0));
 #pragma unroll
-    for (int step = 1; step < kDim / 16; ++step) {
-      multiply<F, kKeys, 1>(scores_, left(step), keys.at(offset(step, kKeys)));
+    for (int step = 0; step < kDim / 16; ++step) {
+      multiply<F, kKeys>(scores_, left(step), keys.at(offset(step, kKeys)), step > 0);
     }
     commit_products();
   }
 
-  template <int LaterProducts>
   __device__ __forceinline__ void finish_scoring() {
-    await_products<LaterProducts>();
+    await_products<1>();
     pin(scores_);
     shared_.tile_rings[kKeyTeam].release(keys_);
     keys_.advance();
@@ -122,42 +114,45 @@ class Consumer {
   }
 
   __device__ __forceinline__ Correction weigh() {
-    if (__builtin_expect(problem_.rule.rewrites, 0)) scale_and_cap(problem_.rule, scores_);
+    if (rarely(problem_.rule.rewrites)) scale_and_cap(problem_.rule, scores_);
     hide_unseen(seen_, key_, scores_);
     key_ += kKeys;
-    const Correction correction = softmax_.absorb(problem_.rule.log2_unit, scores_);
-    pin(scores_);
-    return correction;
+    return softmax_.absorb(problem_.rule.log2_unit, scores_);
   }
 
-  __device__ __forceinline__ void start_mixing() {
+  __device__ __forceinline__ void start_mixing(Pending pending) {
+    const bool real = pending != Pending::nothing;
     constexpr int kColumns = min_of(kDim, 128);
     constexpr int kPanelBytes = kKeys * kPanelRowBytes;
-    const Descriptor values(shared_address(shared_.tiles[kValueTeam][values_.stage]), kPanelBytes);
-    shared_.tile_rings[kValueTeam].await_full(values_);
+    const Descriptor values(shared_address(shared_.tiles[real ? kValueTeam : kKeyTeam][values_.stage]),
+                            kPanelBytes);
+    if (real) shared_.tile_rings[kValueTeam].await_full(values_);
     begin_products();
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step) {
 #pragma unroll
       for (int column = 0; column < kDim; column += kColumns) {
-        multiply<F, kColumns, 1, 1>(
+        multiply<F, kColumns, 1>(
             output_ + column / 8, weights_[step],
-            values.at(column / kPanelChannels * kPanelBytes + step * 16 * kPanelRowBytes));
+            values.at(column / kPanelChannels * kPanelBytes + step * 16 * kPanelRowBytes),
+            step > 0 || pending == Pending::later_tile);
       }
     }
     commit_products();
   }
 
-  __device__ __forceinline__ void finish_mixing() {
+  __device__ __forceinline__ void finish_mixing(Pending pending) {
     await_products<0>();
     pin(output_), pin(scores_);
+    if (pending == Pending::nothing) return;
     shared_.tile_rings[kValueTeam].release(values_);
     values_.advance();
   }
 
-  __device__ __forceinline__ void store(const Cursor<kTaskStages>& task, const Softmax& softmax) {
-    store_slab<F>(problem_, shared_.tasks[task.stage], first_row(), softmax, output_);
-    shared_.task_ring.release(task);
+  __device__ __forceinline__ void store(const Softmax& softmax) {
+    store_slab<F>(problem_, shared_.tasks[stored_.stage], first_row(), softmax, output_);
+    shared_.task_ring.release(stored_);
+    stored_.advance();
   }
 
   __device__ __forceinline__ void release_queries() {
@@ -172,7 +167,7 @@ class Consumer {
   HopperShared<Tiles>& shared_;
   int index_;
   Turns<Tiles::kConsumers> turns_;
-  Cursor<kTaskStages> task_;
+  Cursor<Tiles::kTaskStages> taken_, stored_;
   Cursor<Tiles::kQueryStages> query_;
   Cursor<Tiles::kStages> keys_, values_;
   int key_ = 0;  ///< The first of the tile to be scored next.

@@ -21,21 +21,20 @@ inline constexpr int kHopperThreads = (1 + Tiles::kConsumers) * kWarpgroupSize;
 template <Format F, class Tiles>
 static __global__ void __launch_bounds__(kCompilingHopper ? kHopperThreads<Tiles> : 1, 1)
     hopper_kernel([[maybe_unused]] const __grid_constant__ Problem problem,
-                  [[maybe_unused]] const __grid_constant__ PoolMaps maps) {
+                  [[maybe_unused]] const __grid_constant__ TensorMaps maps) {
   if constexpr (kCompilingHopper) {
     auto& shared = block_memory<HopperShared<Tiles>>();
-    if (threadIdx.x == 0) shared.init();
-    if (warp_index() == 1 && lane_index() < 2 && maps.of_team[lane_index()].box_keys != 0) {
-      prefetch_map(maps.of_team[lane_index()].map);
-    }
+    if (threadIdx.x == 0) shared.init(key_warps(maps));
+    if (threadIdx.x == kWarpSize) prefetch_maps(maps);
+    clear_unused_queries(problem, shared);
     __syncthreads();
-    await_earlier_kernels();
     const int warp = uniform(warp_index());
     if (warp < kWarpgroupWarps) {
       shrink_registers<Tiles::kProducerRegisters>();
       Producer<F, Tiles>(problem, maps, shared, warp).run();
     } else {
       grow_registers<Tiles::kConsumerRegisters>();
+      await_earlier_kernels();
       Consumer<F, Tiles>(problem, shared, warp / kWarpgroupWarps - 1).run();
     }
   }
@@ -57,12 +56,12 @@ template <Format F, int Dim>
 TKERN_FN Status launch_hopper(const AttentionCall& call, Byte* scratch, cudaStream_t stream) {
   using Tiles = HopperTiles<Dim>;
   static_assert(sizeof(HopperShared<Tiles>) <= 227 << 10);
-  PoolMaps maps;
-  TKERN_TRY(make_pool_map(call, call.k, Tiles::kKeys, maps.of_team[kKeyTeam]));
-  TKERN_TRY(make_pool_map(call, call.v, Tiles::kKeys, maps.of_team[kValueTeam]));
+  TensorMaps maps{};
+  TKERN_TRY(make_tensor_maps(call, Tiles::kRows, Tiles::kKeys, maps));
+  Problem problem = make_problem<Tiles>(call);
+  if (maps.queries.box_rows != 0) problem.task_rows = extent_of(maps.queries.box_rows);
   LaunchShape shape{0, kHopperThreads<Tiles>, sizeof(HopperShared<Tiles>)};
-  Problem problem = make_problem(call, Dim);
-  TKERN_TRY(plan_grid<Tiles>(1, scratch, stream, problem, shape.blocks));
+  TKERN_TRY(plan_grid(1, scratch, stream, problem, shape.blocks));
   return launch<hopper_kernel<F, Tiles>>(shape, stream, problem, maps);
 }
 

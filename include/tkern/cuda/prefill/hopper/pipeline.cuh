@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "tkern/cuda/prefill/hopper/ptx.cuh"
-#include "tkern/cuda/prefill/problem.cuh"
+#include "tkern/cuda/prefill/scheduler.cuh"
 
 namespace tkern::detail::gpu::prefill {
 
@@ -19,15 +19,17 @@ struct Cursor {
   }
 };
 
-/// Barriers for `Stages` buffers that are filled and emptied in order. Warps count as one, and call with all
-/// their lanes.
-template <int Stages>
+/// Who reads a ring's buffers: each lane with its own loads, or whole warps through wgmma.
+enum class Readers { lanes, warps };
+
+/// Barriers for `Stages` buffers that are filled and emptied in order. Warps call with all their lanes.
+template <int Stages, Readers Kind>
 class Ring {
  public:
   __device__ __forceinline__ void init(int writing_warps, int reading_warps) {
     for (int stage = 0; stage < Stages; ++stage) {
-      full_[stage].init(writing_warps);
-      empty_[stage].init(reading_warps);
+      full_[stage].init(writing_warps * kWarpSize);
+      empty_[stage].init(reading_warps * (Kind == Readers::lanes ? kWarpSize : 1));
     }
   }
 
@@ -36,7 +38,9 @@ class Ring {
   }
   __device__ __forceinline__ void await_full(const Cursor<Stages>& at) { full_[at.stage].await(at.lap); }
   __device__ __forceinline__ void publish(const Cursor<Stages>& at) { full_[at.stage].arrive(); }
-  __device__ __forceinline__ void release(const Cursor<Stages>& at) { empty_[at.stage].arrive(); }
+  __device__ __forceinline__ void release(const Cursor<Stages>& at) {
+    Kind == Readers::lanes ? empty_[at.stage].arrive() : empty_[at.stage].arrive_once();
+  }
 
   /// Publishes in advance: the buffer is full once bulk copies have counted `bytes` at the returned barrier.
   __device__ __forceinline__ Barrier& promise(const Cursor<Stages>& at, int bytes) {
@@ -71,28 +75,26 @@ class Turns {
   int own_, next_;
 };
 
-/// The producer's warps form two teams: one loads q and K, the other V.
+/// The producer's warps form two teams: one loads K, the other V.
 inline constexpr int kTeamWarps = 2;
 inline constexpr int kKeyTeam = 0;
 inline constexpr int kValueTeam = 1;
-
-/// One being stored, one being computed, and those that the producer has started on.
-inline constexpr int kTaskStages = 4;
 
 template <class Tiles>
 struct HopperShared {
   uint16_t queries[Tiles::kQueryStages][Tiles::kRows * Tiles::kDim];
   uint16_t tiles[2][Tiles::kStages][Tiles::kKeys * Tiles::kDim];  ///< By team.
-  KeySpan seen[Tiles::kQueryStages][Tiles::kRows];                ///< Travels with the queries.
-  Task tasks[kTaskStages];
-  Ring<Tiles::kQueryStages> query_ring;
-  Ring<Tiles::kStages> tile_rings[2];
-  Ring<kTaskStages> task_ring;
+  TaskRecord<Tiles::kRows> tasks[Tiles::kTaskStages];
+  SequenceWindow window;
+  Ring<Tiles::kQueryStages, Readers::lanes> query_ring;
+  Ring<Tiles::kStages, Readers::warps> tile_rings[2];
+  Ring<Tiles::kTaskStages, Readers::lanes> task_ring;
 
-  __device__ __forceinline__ void init() {
+  __device__ __forceinline__ void init(int key_warps) {
     constexpr int kConsumerWarps = Tiles::kConsumers * kWarpgroupWarps;
-    query_ring.init(kTeamWarps, kConsumerWarps);
-    for (auto& ring : tile_rings) ring.init(kTeamWarps, kConsumerWarps);
+    query_ring.init(1, kConsumerWarps);
+    tile_rings[kKeyTeam].init(key_warps, kConsumerWarps);
+    tile_rings[kValueTeam].init(kTeamWarps, kConsumerWarps);
     task_ring.init(1, kConsumerWarps + kWarpgroupWarps);
     fence_async_proxy();
   }

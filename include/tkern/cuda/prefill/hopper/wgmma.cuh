@@ -58,33 +58,35 @@ TKERN_DEVICE_FN void await_products() {
 #define TKERN_SUMS_64 TKERN_TWO_BLOCKS(0), TKERN_TWO_BLOCKS(2), TKERN_TWO_BLOCKS(4), TKERN_TWO_BLOCKS(6)
 #define TKERN_SUMS_80 TKERN_SUMS_64, TKERN_TWO_BLOCKS(8)
 #define TKERN_SUMS_128 TKERN_SUMS_80, TKERN_TWO_BLOCKS(10), TKERN_TWO_BLOCKS(12), TKERN_TWO_BLOCKS(14)
-#define TKERN_WGMMA_OF(type, columns, operands, ...)                                        \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type        \
-               " {" TKERN_NAMES_##columns "}, " operands ";" : TKERN_SUMS_##columns : __VA_ARGS__)
-#define TKERN_WGMMA(columns, ...)                                                           \
+#define TKERN_WGMMA_OF(type, columns, add, operands, ...)                                       \
+  asm volatile("{ .reg .pred add; setp.ne.s32 add, " add ", 0;\n"                               \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type            \
+               " {" TKERN_NAMES_##columns "}, " operands "; }" : TKERN_SUMS_##columns : __VA_ARGS__)
+#define TKERN_WGMMA(columns, ...)                                                                      \
   if constexpr (Columns == (columns) && F == Format::f16) TKERN_WGMMA_OF("f16", columns, __VA_ARGS__); \
   if constexpr (Columns == (columns) && F == Format::bf16) TKERN_WGMMA_OF("bf16", columns, __VA_ARGS__)
+#define TKERN_FROM_MEMORY "r"(static_cast<int>(add)), "l"(a), "l"(b)
+#define TKERN_FROM_REGISTERS "r"(static_cast<int>(add)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(ByRows)
 // clang-format on
 
-/// d = a * b^T, plus d if `Add`.
-template <Format F, int Columns, int Add>
-TKERN_DEVICE_FN void multiply(float (*d)[4], uint64_t a, uint64_t b) {
-  static_assert(Columns == 64 || Columns == 80 || Columns == 128);
-  TKERN_WGMMA(64, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(Add));
-  TKERN_WGMMA(80, "%40, %41, %42, 1, 1, 0, 0", "l"(a), "l"(b), "n"(Add));
-  TKERN_WGMMA(128, "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"(Add));
+/// d = a * b^T, plus d if `add`.
+template <Format F, int Columns>
+TKERN_DEVICE_FN void multiply(float (*d)[4], uint64_t a, uint64_t b, bool add) {
+  static_assert(Columns == 80 || Columns == 128);
+  TKERN_WGMMA(80, "%40", "%41, %42, add, 1, 1, 0, 0", TKERN_FROM_MEMORY);
+  TKERN_WGMMA(128, "%64", "%65, %66, add, 1, 1, 0, 0", TKERN_FROM_MEMORY);
 }
 
 /// The same with `a` in registers; with `ByRows`, a * b.
-template <Format F, int Columns, int Add, int ByRows = 0>
-TKERN_DEVICE_FN void multiply(float (*d)[4], const uint32_t (&a)[4], uint64_t b) {
+template <Format F, int Columns, int ByRows = 0>
+TKERN_DEVICE_FN void multiply(float (*d)[4], const uint32_t (&a)[4], uint64_t b, bool add) {
   static_assert(Columns == 64 || Columns == 128);
-  TKERN_WGMMA(64, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
-              "l"(b), "n"(Add), "n"(ByRows));
-  TKERN_WGMMA(128, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
-              "l"(b), "n"(Add), "n"(ByRows));
+  TKERN_WGMMA(64, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, %38", TKERN_FROM_REGISTERS);
+  TKERN_WGMMA(128, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, %70", TKERN_FROM_REGISTERS);
 }
 
+#undef TKERN_FROM_REGISTERS
+#undef TKERN_FROM_MEMORY
 #undef TKERN_WGMMA
 #undef TKERN_WGMMA_OF
 #undef TKERN_SUMS_128
