@@ -68,6 +68,17 @@ TEST(Attention, EveryGroupSizeAndQueryCountWorks) {
   expect_accurate(scenario, {Route::paged});
 }
 
+TEST(Attention, EveryCountOfKvHeadsWorks) {
+  Random random(8);
+  for (const int64_t kv_heads : {4, 5, 7, 9, 16, 17, 33, 70}) {
+    for (const int threads : {1, 3}) {
+      backend::settings().threads = threads;
+      const Sizes sizes{{{1, 450}, {3, 60}}, kv_heads * random.integer(1, 4), kv_heads, 8};
+      expect_accurate(random_scenario(sizes, random), random_placement(random));
+    }
+  }
+}
+
 TEST(Attention, KeyCountsAroundEveryPowerOfTwoWork) {
   Sizes sizes{{}, 2, 1, 4};
   for (int64_t power = 2; power <= 16384; power *= 2) {

@@ -60,7 +60,7 @@ Sizes random_sizes(int64_t max_keys, Random& random) {
   constexpr int64_t kMaxElements = 500'000;
   while (true) {
     Sizes sizes;
-    sizes.kv_heads = random.pick({1, 1, 2, 3});
+    sizes.kv_heads = random.pick({1, 2, 3, 8});
     sizes.heads = sizes.kv_heads * random.pick<int64_t>({1, 2, 3, 4, 8, random.integer(1, 20)});
     sizes.dim = random.pick<int64_t>({32, 64, 64, 128, random.integer(1, 40), random.integer(1, 300)});
     sizes.value_dim = random.chance(0.7) ? sizes.dim : random.integer(1, 160);
@@ -178,6 +178,7 @@ std::string describe(const Scenario& scenario) {
   if (options.query_start) text << "; query_start " << *options.query_start;
   if (options.mass_page_size > 0) text << "; page_mass by " << options.mass_page_size;
   if (options.chunk_invariant) text << "; chunk_invariant";
+  if (options.integer_query) text << "; integer_query";
   if (scenario.explicit_positions) text << "; query_positions";
   if (scenario.alibi_slopes.present()) text << "; alibi";
   if (scenario.sinks.present()) text << "; sinks";
