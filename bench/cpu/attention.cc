@@ -120,6 +120,24 @@ Case block_lists(const Shape& s) {
   return s.rated(kernel, Format::f16);
 }
 
+/// Neighboring shapes, among which a dip in speed would show.
+void add_sweep() {
+  std::vector<Shape> shapes;
+  for (int64_t group = 1; group <= 16; ++group) shapes.push_back({4 * group, 4, 128, 8192});
+  for (const int64_t dim : {32, 40, 64, 72, 80, 96, 111, 160, 192, 256, 512, 576}) {
+    shapes.push_back({16, 4, dim, 8192});
+    shapes.push_back({8, 2, dim, 1024, 1024});
+  }
+  for (const int64_t queries : {2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 32, 33, 63, 64, 65, 128, 256}) {
+    shapes.push_back({32, 8, 128, 2048, queries});
+  }
+  for (int64_t keys = 1 << 14; keys <= 1 << 20; keys *= 4) shapes.push_back({4, 1, 128, keys});
+  for (const Shape& s : shapes) {
+    add("sweep/" + s.name(),
+        [=] { return dense(s, Format::f16).against("bf16", dense(s, Format::bf16).kernel); });
+  }
+}
+
 }  // namespace
 
 void add_attention() {
@@ -152,6 +170,7 @@ void add_attention() {
     add(s.name() + "/threads",
         [=] { return dense(s, Format::f16).against("one_thread", on_one_thread(f16(s))); });
   }
+  add_sweep();
 }
 
 }  // namespace bench
