@@ -16,6 +16,15 @@ TYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 STEPS = 8
 
 
+def random_cache(model: Any, tokens: int) -> Any:
+    """A dynamic cache as a prompt leaves it, without the minutes that a slow prefill takes."""
+    cache = model(torch.zeros(1, 1, dtype=torch.long)).cache
+    for index, layer in enumerate(cache.layers):
+        k, v = (torch.randn_like(x.expand(-1, -1, tokens - 1, -1)) for x in (layer.keys, layer.values))
+        cache.update(k, v, index)
+    return cache
+
+
 def decode(model: Any, cache: Any, tokens: torch.Tensor) -> None:
     for token in tokens.split(1, dim=1):
         model(token, cache=cache)
@@ -35,16 +44,16 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
 
-    print("| Tokens a second | Stock | `patch(model)` | `patch(model, linear=True)` |\n|---|---|---|---|")
+    print("| Tokens a second | Stock | Patched, `linear=False` | Patched, `linear=True` |\n|---|---|---|---|")
     for name in arguments.types:
         stock = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=TYPES[name])
         models = {
             "stock": copy.deepcopy(stock),  # like the others, in memory of its own
-            "patched": tkern.hf.patch(copy.deepcopy(stock)),
+            "patched": tkern.hf.patch(copy.deepcopy(stock), linear=False),
             "linear": tkern.hf.patch(copy.deepcopy(stock), linear=True),
         }
         prompt = torch.randint(stock.config.vocab_size, (1, arguments.context))
-        cache = models["linear"](prompt, logits_to_keep=1).cache
+        cache = random_cache(stock, arguments.context)
         for phase in arguments.phases:
             if phase == "prefill":
                 tokens, rounds = arguments.context, arguments.prefill_rounds

@@ -24,7 +24,7 @@ constexpr std::pair<std::string_view, const char*> kRenamed[] = {
     {"q_out", "out"},
     {"k_out", "out[1]"},
     {"block table", "block_table"},
-    {"query_starts", "query_lens: as offsets from 0"},
+    {"query_starts", "query_lens: as query_starts"},
     {"key_starts", "kv_lens: as offsets from 0"},
     {"lists", "blocks"},
     {"a part's out", "outs"},

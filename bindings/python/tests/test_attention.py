@@ -79,7 +79,9 @@ def test_paged_and_ragged_batches_equal_each_sequence_alone(make):
     assert_close(
         tkern.paged_attention(q, k_pages, v_pages, [6, 2, 4, 1, 0, 5], None, query_lens, **csr), paged, 0
     )
-    by_starts = tkern.paged_attention(q, k_pages, v_pages, make(table), kv_lens, query_starts=[0, 1, 6, 9], window=30)
+    by_starts = tkern.paged_attention(
+        q, k_pages, v_pages, make(table), kv_lens, query_starts=[0, 1, 6, 9], window=30
+    )
     assert_close(by_starts, paged, 0)
     assert_close(tkern.ragged_attention(q, k, v, kv_lens, query_lens, causal=True, window=30), paged, 0)
 

@@ -141,6 +141,12 @@ def test_bf16_is_no_further_from_f32_than_stock_bf16(linear, called):
     assert ("linear" in called) == linear
 
 
+def test_linear_is_swapped_by_default_only_where_pytorch_has_no_fast_product(called):
+    tkern.hf.patch(random_model("qwen3").bfloat16())(**prompts(False))
+    fast = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    assert ("linear" in called) != fast
+
+
 def test_a_patched_model_compiles_without_a_graph_break():
     reference, model = random_model("qwen3"), tkern.hf.patch(random_model("qwen3"))
     graphs = []

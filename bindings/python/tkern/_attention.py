@@ -264,8 +264,8 @@ def paged_attention(
     [key], [token, key] or [token, head, key], and page_mass is [token, head, page].
 
     In the CSR form `block_table` is flat and `page_starts` [sequence + 1] divides it; then `last_page_lens`
-    may be given instead of `kv_lens`. `query_starts` [sequence + 1] may be given instead of `query_lens`, which
-    on a GPU saves the kernels that sum them.
+    may be given instead of `kv_lens`. `query_starts` [sequence + 1] may be given instead of `query_lens`,
+    which on a GPU saves the kernels that sum them.
     """
     library = library_of(q, "q")
     if query_starts is not None and query_lens is not None:

@@ -116,7 +116,17 @@ def _activation_of(mlp: Any) -> Activation | None:
     return next((ours for name, ours in _ACTIVATIONS.items() if type(mlp.act_fn) is type(ACT2FN[name])), None)
 
 
-def _patch_module(module: Any, linear: bool) -> None:
+def _products_are_slow(weight: Tensor) -> bool:
+    """Where oneDNN does not serve a 16-bit type, PyTorch multiplies its matrices several times slower."""
+    name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(weight.dtype)
+    if name is None or not weight.is_cpu:
+        return False
+    return not (
+        torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
+    )
+
+
+def _patch_module(module: Any, linear: bool | None) -> None:
     if any(
         same_method(module, _reference(*where))
         for where in (("llama", "LlamaRMSNorm"), ("gpt_oss", "GptOssRMSNorm"))
@@ -133,7 +143,7 @@ def _patch_module(module: Any, linear: bool) -> None:
             _replace(module, _mlp)
     elif same_method(module, _reference("gpt_oss", "GptOssExperts"), "_apply_gate"):
         _replace(module, _clamped_gate, "_apply_gate")
-    elif linear and same_method(module, nn.Linear):
+    elif same_method(module, nn.Linear) and (_products_are_slow(module.weight) if linear is None else linear):
         _replace(module, _linear)
 
 
@@ -164,11 +174,12 @@ def _patch_rope(stack: Any) -> None:
                 _replace(module, forward)
 
 
-def patch(model: Model, *, linear: bool = False) -> Model:
+def patch(model: Model, *, linear: bool | None = None) -> Model:
     """Switches a transformers model to tkern's attention, norms, RoPE and gated activations, and returns it.
 
     Only this instance changes, and its parameters stay as they are. A module whose code is not recognized is
-    left alone. `linear` also swaps nn.Linear on the CPU, which pays where PyTorch's 16-bit products are slow.
+    left alone. `linear` says whether to swap nn.Linear on the CPU too; by default, only for a 16-bit type
+    that PyTorch has no fast product for on this CPU.
     """
     set_attention = getattr(model, "set_attn_implementation", None)
     if not callable(set_attention):
