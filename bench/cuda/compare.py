@@ -1,7 +1,7 @@
-"""Times tkern's CUDA kernels beside cuDNN, FlashAttention 2 and torch.compile, in bf16, and prints Markdown tables.
+"""Times tkern's CUDA kernels beside cuDNN, FlashAttention 2 and torch.compile, in bf16.
 
-A figure is the median replay of a CUDA graph that cycles through some hundred megabytes of inputs, so that it
-includes neither launch gaps nor the help of the L2 cache. Lead is the fastest peer's time over tkern's.
+A figure is the median replay of a CUDA graph that cycles through some hundred megabytes of inputs, so that
+it includes neither launch gaps nor the help of the L2 cache. Lead is the fastest peer's time over tkern's.
 """
 
 import argparse
@@ -131,7 +131,9 @@ def rms_norm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * (weight.float() + 1)).to(x.dtype)
 
 
-def add_rms_norm(x: torch.Tensor, update: torch.Tensor, weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def add_rms_norm(
+    x: torch.Tensor, update: torch.Tensor, weight: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
     total = x + update
     return total, rms_norm(total, weight)
 
@@ -154,7 +156,11 @@ def normals(*shapes: tuple[int, ...]) -> tuple[torch.Tensor, ...]:
 
 
 def rope_inputs() -> tuple[torch.Tensor, ...]:
-    return normal(1, 32, 16384, 128), normal(16384, 64, dtype=torch.float32), normal(16384, 64, dtype=torch.float32)
+    return (
+        normal(1, 32, 16384, 128),
+        normal(16384, 64, dtype=torch.float32),
+        normal(16384, 64, dtype=torch.float32),
+    )
 
 
 def row_work() -> Iterator[tuple[str, Kernel, Kernel, Inputs, int]]:
@@ -170,7 +176,13 @@ def row_work() -> Iterator[tuple[str, Kernel, Kernel, Inputs, int]]:
         yield f"swiglu {rows} x 14336", swiglu, tkern.swiglu, partial(normals, x, x), 6 * rows * 14336
     yield "rope 32 x 16384 x 128", rope, tkern.rope, rope_inputs, 4 * 32 * 16384 * 128
     inputs = partial(normals, (32, 2048, 2048), (2048, 2048))
-    yield "masked softmax 32 x 2048 x 2048", softmax, partial(tkern.softmax, scale=0.125), inputs, 4 * 32 * 2048 * 2048
+    yield (
+        "masked softmax 32 x 2048 x 2048",
+        softmax,
+        partial(tkern.softmax, scale=0.125),
+        inputs,
+        4 * 32 * 2048 * 2048,
+    )
 
 
 def compare_rows() -> None:
@@ -193,7 +205,9 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=list(tables), default=list(tables))
     chosen = parser.parse_args().tables
     if not (torch.cuda.is_available() and tkern.built_with_cuda):
-        parser.error("this needs a GPU, a PyTorch built for CUDA, and a tkern installed with nvcc on the path")
+        parser.error(
+            "this needs a GPU, a PyTorch built for CUDA, and a tkern installed with nvcc on the path"
+        )
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for name in chosen:
         tables[name]()

@@ -1,5 +1,6 @@
 // What only a GPU can get wrong: grid limits, graphs, its kernels' tile shapes, and what it has to refuse.
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "cuda/blas.h"
@@ -22,8 +23,8 @@ TEST(Cuda, ServesMoreOneKeySequencesThanAGridAxisHolds) {
     const Array dense(format, q.shape()), paged(format, q.shape());
     ASSERT_OK(backend::attention(q, q, v, dense));
     EXPECT_TRUE(same_bits(dense, v));
-    std::vector<int64_t> ids;
-    for (int64_t s = 0; s < kSequences; ++s) ids.push_back(s);
+    std::vector<int64_t> ids(kSequences);
+    std::iota(ids.begin(), ids.end(), 0);
     const Array pages = indices(ids).reshaped({kSequences, 1}),
                 lengths = filled(Format::i32, {kSequences}, 1);
     ASSERT_OK(backend::paged_attention(q.at(1, 0), q, v, {pages, lengths}, paged.at(1, 0)));

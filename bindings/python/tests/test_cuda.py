@@ -7,7 +7,9 @@ from test_hf import MODELS, assert_same_generation, assert_same_logits, prompts,
 import tkern
 import tkern.hf
 
-pytestmark = pytest.mark.skipif(not (tkern.built_with_cuda and torch.cuda.is_available()), reason="needs a GPU")
+pytestmark = pytest.mark.skipif(
+    not (tkern.built_with_cuda and torch.cuda.is_available()), reason="needs a GPU"
+)
 
 
 def normal(*shape):
@@ -19,17 +21,25 @@ def paged(q, k, v):
 
 
 def mixed_pages(q, k, v):
-    pools = [[tkern.quantize(pool[0], "q4_0"), pool[1], tkern.quantize(pool[2], "q8_0"), pool[3]] for pool in (k, v)]
+    pools = [
+        [tkern.quantize(pool[0], "q4_0"), pool[1], tkern.quantize(pool[2], "q8_0"), pool[3]]
+        for pool in (k, v)
+    ]
     return paged(q, *pools)
 
 
 def blocks(q, k, v):
     shared = [tkern.Block(k[1], v[1], 20, 9), tkern.Block(k[0], v[0], 0, 16)]
-    return tkern.block_attention(q, [shared, shared, [], [tkern.Block(k[2], v[2], 5, 4)], shared], [27, 28, 3, 6, 10])
+    return tkern.block_attention(
+        q, [shared, shared, [], [tkern.Block(k[2], v[2], 5, 4)], shared], [27, 28, 3, 6, 10]
+    )
 
 
 def merged(q, k, v):
-    parts = [tkern.attention(q, k[:, :, keys], v[:, :, keys], return_lse=True) for keys in (slice(100), slice(100, None))]
+    parts = [
+        tkern.attention(q, k[:, :, keys], v[:, :, keys], return_lse=True)
+        for keys in (slice(100), slice(100, None))
+    ]
     return tkern.merge_attention(*zip(*parts, strict=True))
 
 
@@ -40,7 +50,9 @@ def rotated(x):
 def prepared(q, k, v):
     pools = k.new_zeros(2, 2, 4, 64), v.new_zeros(2, 2, 4, 64)
     tables = tkern.rope_table(64, torch.arange(5, device=q.device))
-    return tkern.prepare_attention(q, k, v, *tables, None, *pools, [6, 0, -1, 3, 4], q_norm_weight=q[0, 0]), pools
+    return tkern.prepare_attention(
+        q, k, v, *tables, None, *pools, [6, 0, -1, 3, 4], q_norm_weight=q[0, 0]
+    ), pools
 
 
 PAGED = [(5, 4, 64), (4, 2, 16, 64), (4, 2, 16, 64)]
@@ -57,7 +69,10 @@ CALLS = {
     "quantize": (lambda x: tkern.dequantize(tkern.quantize(x, "affine3")), [(3, 100)]),
     "attention": (lambda *a: tkern.attention(*a, causal=True, window=300), DENSE),
     "merge_attention": (merged, DENSE),
-    "ragged_attention": (lambda *a: tkern.ragged_attention(*a, [30, 10], [2, 3]), [(5, 4, 64), (40, 2, 64), (40, 2, 64)]),
+    "ragged_attention": (
+        lambda *a: tkern.ragged_attention(*a, [30, 10], [2, 3]),
+        [(5, 4, 64), (40, 2, 64), (40, 2, 64)],
+    ),
     "paged_attention": (paged, PAGED),
     "mixed_pages": (mixed_pages, PAGED),
     "block_attention": (blocks, PAGED),

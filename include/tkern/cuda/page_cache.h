@@ -55,14 +55,15 @@ class PageCache {
   /// be evicted.
   Status acquire(const HostPage* pages, int64_t count, void** addresses) {
     TKERN_TRY(check_pages(pages, count, addresses));
-    std::vector<Entry*> held(static_cast<size_t>(count));
+    const auto size = static_cast<size_t>(count);
+    std::vector<Entry*> held(size);
     // The hits are pinned first, so that the misses cannot evict them.
-    for (size_t i = 0; i < held.size(); ++i) {
+    for (size_t i = 0; i < size; ++i) {
       held[i] = directory_.find(pages[i].id);
       if (held[i] != nullptr) directory_.pin(*held[i]);
     }
     std::vector<size_t> misses;
-    Status status = place(pages, held, misses);
+    Status status = place(pages, size, held, misses);
     if (status.ok()) status = upload(pages, held, misses);
     if (!status.ok()) {
       for (const size_t i : misses) directory_.invalidate(*held[i]);
@@ -71,8 +72,8 @@ class PageCache {
       }
       return status;
     }
-    for (size_t i = 0; i < held.size(); ++i) addresses[i] = base_ + held[i]->offset;
-    add_to_trace(&Trace::cache_hits, held.size() - misses.size());
+    for (size_t i = 0; i < size; ++i) addresses[i] = base_ + held[i]->offset;
+    add_to_trace(&Trace::cache_hits, size - misses.size());
     add_to_trace(&Trace::cache_misses, misses.size());
     return {};
   }
@@ -132,8 +133,8 @@ class PageCache {
   }
 
   /// Pins a place for each page that `held` lacks, and lists those that have to be uploaded.
-  Status place(const HostPage* pages, std::vector<Entry*>& held, std::vector<size_t>& misses) {
-    for (size_t i = 0; i < held.size(); ++i) {
+  Status place(const HostPage* pages, size_t size, std::vector<Entry*>& held, std::vector<size_t>& misses) {
+    for (size_t i = 0; i < size; ++i) {
       const size_t bytes = detail::round_up(pages[i].bytes, kAlignment);
       const int64_t rank = options_.eviction == Eviction::keep_newest ? pages[i].position : ++clock_;
       if (held[i] == nullptr) {

@@ -164,7 +164,9 @@ TKERN_FN void plan_grid(DecodePlan& plan) {
   const AttentionCall& call = plan.call;
   const auto row_blocks = [&](int64_t queries) { return ceil_div(queries * plan.group, kTaskRows); };
   const int64_t most_queries = query_bound(call);
-  const int64_t split_queries = min_of(most_queries, plan.decode_queries);
+  // Beside prefill most of these blocks are idle, so there are only enough for one query a sequence.
+  const bool has_prefill = plan.leaves_prefill && !plan.parts_by_token;
+  const int64_t split_queries = has_prefill ? 1 : min_of(most_queries, plan.decode_queries);
   int64_t tasks = row_blocks(split_queries) * plan.max_splits;
   if (!plan.leaves_prefill) tasks = max_of(tasks, row_blocks(most_queries));
   const int64_t streams = call.sequences * plan.kv_heads;

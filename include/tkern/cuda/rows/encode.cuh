@@ -13,7 +13,7 @@ struct GroupRange {
 
   __device__ __forceinline__ void extend(const GroupRange& later) {
     low = min_of(low, later.low), high = max_of(high, later.high);
-    if (fabsf(later.peak) > fabsf(peak) || later.peak != later.peak) peak = later.peak;
+    if (fabsf(later.peak) > fabsf(peak) || isnan(later.peak)) peak = later.peak;
   }
 };
 
