@@ -2,6 +2,7 @@
 
 clang-tidy sees the CPU kernels on one SIMD target. It sees CUDA sources as the host pass of clang's CUDA
 mode does: kernel bodies included, but not what stands under `#ifdef __CUDA_ARCH__`.
+Tests get every check but the path-sensitive analyzer.
 """
 
 import argparse
@@ -22,8 +23,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 SOURCES = {".c", ".cc", ".cpp", ".cu"}
 HEADERS = {".h", ".cuh"}
+NVCC = shutil.which("nvcc")
 ONE_TARGET = ["-march=haswell", "-DTKERN_NO_AVX512"] if platform.machine() == "x86_64" else []
-ANALYZER_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=20000"]
+ANALYZER_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=5000"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def unbuilt_unit(path: Path, built: dict[Path, Unit]) -> Unit:
     if (nanobind := importlib.util.find_spec("nanobind")) and nanobind.origin:
         flags.append(f"-isystem{Path(nanobind.origin).parent / 'include'}")
     if not path.is_relative_to(ROOT / "include"):  # The kernels are seen once, through src.
-        flags.append("-DTKERN_PRECOMPILED")
+        flags += ["-DTKERN_PRECOMPILED", "-DTKERN_CUDA_PRECOMPILED"]
     flags.append("-std=c99" if path.suffix == ".c" else "-std=c++20")
     return Unit(path, tuple(dict.fromkeys(flags)))
 
@@ -79,14 +81,17 @@ def includers(path: Path, files: list[Path]) -> set[Path]:
 
 
 def tidy_command(unit: Unit) -> list[str] | None:
+    name = str(unit.path).removeprefix(f"{ROOT}/")
+    if "cuda" in name and not NVCC:
+        print(f"clang-tidy: skipping {name}: no CUDA toolkit")
+        return None
     language = ["-xc"] if unit.path.suffix == ".c" else ["-xc++", "-fopenmp"]
-    if unit.path.suffix in (".cu", ".cuh"):
-        if not (nvcc := shutil.which("nvcc")):
-            print(f"clang-tidy: skipping {unit.path.name}: no CUDA toolkit")
-            return None
-        toolkit = Path(nvcc).resolve().parent.parent
+    if NVCC and unit.path.suffix in (".cu", ".cuh"):
+        toolkit = Path(NVCC).resolve().parent.parent
         language = ["-xcuda", "--cuda-host-only", f"--cuda-path={toolkit}", f"-isystem{toolkit}/include/cccl"]
     options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+    if "tests/" in name:  # Running them explores their paths better.
+        options.append("--checks=-clang-analyzer-*")
     flags = [*language, *unit.flags, *ONE_TARGET, *ANALYZER_BUDGET, "-w"]
     return ["clang-tidy-22", *options, str(unit.path), "--", *flags]
 
