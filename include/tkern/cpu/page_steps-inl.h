@@ -112,7 +112,7 @@ void score_page_range(const PageStepCall& call, const StepRows& rows, int64_t be
   int64_t first = 0;
   int64_t page = 0;
   const auto pass_page = [&] { first += call.key_pages.views[page++].extents[1]; };
-  while (page < begin) pass_page();
+  for (int64_t skipped = 0; skipped < begin; ++skipped) pass_page();
   while (page < end) {
     const int64_t run_page = page;
     const int64_t run_first = first;
