@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import sys
 import tempfile
 from pathlib import Path
 
@@ -35,10 +36,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", type=Path, required=True)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--tokens", type=int, default=3072, help="of text")
-    parser.add_argument("--scored", type=int, default=1024, help="the last tokens, whose logits are compared")
+    parser.add_argument("--tokens", type=int, default=2048, help="of text")
+    parser.add_argument("--scored", type=int, default=256, help="the last tokens, whose logits are compared")
     parser.add_argument("--threads", default="2")
-    parser.add_argument("--rounds", type=int, default=5, help="of timing, in which the caches take turns")
+    parser.add_argument("--rounds", type=int, default=3, help="of timing, in which the caches take turns")
     parser.add_argument(
         "--cache", action="append", help="engine options for one row; the first is the baseline"
     )
@@ -51,6 +52,7 @@ def main() -> None:
         logits = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "logits"
         engines, cells, baseline = [], [], None
         for cache in caches:
+            print(f"{len(engines) + 1} of {len(caches)}: {cache}", file=sys.stderr)
             engine = stack.enter_context(
                 Engine(arguments.engine, folder, ["--threads", arguments.threads, *cache.split()])
             )
