@@ -112,6 +112,19 @@ TEST(AttentionBits, DoNotDependOnHiddenKeys) {
   });
 }
 
+TEST(AttentionBits, DoNotDependOnAHiddenNanValueEarlyInALongSequence) {
+  if (backend::is_device()) GTEST_SKIP() << "a device needs finite V in masked keys";
+  backend::settings().threads = 1;  // so that one task goes on past the NaN
+  for (const int64_t queries : {1, 32}) {
+    Scenario scenario = make_scenario({{{queries, 2000}}, 4, 1, 8});
+    scenario.first().mask = filled(Format::boolean, {1, queries, 2000}, 1);
+    scenario.first().mask.slice(2, 5, 1).fill(0);
+    const Results clean = run(scenario);
+    scenario.first().v[0].slice(1, 5, 1).fill(kNan);
+    EXPECT_TRUE(same_bits(run(scenario), clean)) << queries << " queries";
+  }
+}
+
 TEST(AttentionBits, WithChunkInvariantDoNotDependOnHowTheSequenceIsCut) {
   for (uint64_t seed = 0; seed < 16; ++seed) {
     Random random(seed);
