@@ -115,8 +115,8 @@ HWY_INLINE Exponential<X> exponential_of(const X& x) {
   const auto to_power = [](Vec bits) TKERN_VECTOR_LAMBDA {
     return hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Ints(), bits)));
   };
-  return {polynomial(fraction, splat(1.326472731e-3F), 9.671512991e-3F, 5.550733581e-2F, 0.2402224243F,
-                     0.6931470037F, 1.0F),
+  return {polynomial(fraction, splat(kExp2Fit[5]), kExp2Fit[4], kExp2Fit[3], kExp2Fit[2], kExp2Fit[1],
+                     kExp2Fit[0]),
           lockstep(to_power, shifted)};
 }
 

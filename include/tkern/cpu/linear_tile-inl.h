@@ -35,26 +35,6 @@ struct PanelPass {
   float* sums;     ///< [row, kSumsStride], written by the last stretch.
 };
 
-/// Adds up the 128-bit blocks of a vector.
-template <class D>
-HWY_INLINE void store_sum_of_blocks(D, hn::Vec<D> value, float* to) {
-  if constexpr (hn::MaxLanes(D()) == 4) {
-    hn::StoreU(value, D(), to);
-  } else {
-    const hn::Half<D> half;
-    store_sum_of_blocks(half, hn::Add(hn::LowerHalf(half, value), hn::UpperHalf(half, value)), to);
-  }
-}
-
-/// to[0, 4) = the sums of the lanes of a, b, c and d, each added in the same order.
-HWY_INLINE void store_four_sums(Vec a, Vec b, Vec c, Vec d, float* to) {
-  const Floats floats;
-  const Vec ac = hn::Add(hn::InterleaveLower(floats, a, c), hn::InterleaveUpper(floats, a, c));
-  const Vec bd = hn::Add(hn::InterleaveLower(floats, b, d), hn::InterleaveUpper(floats, b, d));
-  store_sum_of_blocks(floats,
-                      hn::Add(hn::InterleaveLower(floats, ac, bd), hn::InterleaveUpper(floats, ac, bd)), to);
-}
-
 /// Calls body(0), body(1) and so on, unrolled, so that arrays of vectors stay in registers.
 template <class Body, int... Indices>
 HWY_INLINE void unrolled(std::integer_sequence<int, Indices...>, const Body& body) {
@@ -122,7 +102,8 @@ HWY_NOINLINE void multiply_panel(const PanelPass& pass, Lookahead& lookahead) {
         const int n = row * kOutputs;
         float* to = pass.sums + row * kSumsStride + output;
         float four[4];
-        store_four_sums(sums[n], sums[n + 1], sums[n + 2], sums[n + kOutputs - 1], Streamed ? four : to);
+        store_four_sums(add_pairs(sums[n], sums[n + 1]), add_pairs(sums[n + 2], sums[n + kOutputs - 1]),
+                        Streamed ? four : to);
         if constexpr (Streamed)
           unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA { to[j * spacing] = four[j]; });
       });

@@ -27,32 +27,6 @@ HWY_NOINLINE void decode_tails(const TileRows& tile, Tails& tails) {
   }
 }
 
-/// In each 128-bit block, two partial sums of a and two of b, interleaved.
-HWY_INLINE Vec add_pairs(Vec a, Vec b) {
-  return hn::Add(hn::InterleaveLower(Floats(), a, b), hn::InterleaveUpper(Floats(), a, b));
-}
-
-template <class D>
-HWY_INLINE void store_block_sum(D d, hn::Vec<D> blocks, float* to) {
-  if constexpr (hn::MaxLanes(D()) == 4) {
-    hn::StoreU(blocks, d, to);
-  } else {
-    const hn::Half<D> half;
-    store_block_sum(half, hn::Add(hn::LowerHalf(half, blocks), hn::UpperHalf(half, blocks)), to);
-  }
-}
-
-/// Stores the four sums of which add_pairs made `ab` and `cd`.
-HWY_INLINE void store_four_sums(Vec ab, Vec cd, float* to) {
-  const hn::Repartition<double, Floats> pairs;
-  const auto first = hn::BitCast(pairs, ab);
-  const auto second = hn::BitCast(pairs, cd);
-  store_block_sum(Floats(),
-                  hn::Add(hn::BitCast(Floats(), hn::InterleaveLower(pairs, first, second)),
-                          hn::BitCast(Floats(), hn::InterleaveUpper(pairs, first, second))),
-                  to);
-}
-
 /// The float formats leave room for twelve accumulators in sixteen registers, and are read so fast that they
 /// are prefetched from the innermost loops. For the others, short bursts outside them cost less.
 template <Format F>

@@ -1,5 +1,9 @@
 // Vector math. Highway's Exp turns NaN into 0 and keeps subnormals, so we have our own.
 
+/// Minimax polynomial for 2^f on [-0.5, 0.5], lowest power first. Its relative error is 9e-8.
+inline constexpr float kExp2Fit[] = {
+    1.0F, 0.6931470037F, 0.2402224243F, 5.550733581e-2F, 9.671512991e-3F, 1.326472731e-3F};
+
 /// e^x for x <= 0, -inf or NaN, within about 2 + |x| / 8 units in the last place. e^0 is exactly 1, NaN stays
 /// NaN, and the result is exactly 0 below e^Lowest, where Lowest >= -87.
 template <int Lowest = -87>
@@ -16,12 +20,11 @@ HWY_INLINE Vec exp_nonpositive(Vec x) {
     const Vec n = hn::Sub(shifted, rounder);
     fraction = hn::Mul(hn::MulAdd(n, splat(2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x)), log2e);
   }
-  // Minimax fit of 2^f on [-0.5, 0.5], relative error 9e-8.
-  Vec p = hn::MulAdd(splat(1.326472731e-3F), fraction, splat(9.671512991e-3F));
-  p = hn::MulAdd(p, fraction, splat(5.550733581e-2F));
-  p = hn::MulAdd(p, fraction, splat(0.2402224243F));
-  p = hn::MulAdd(p, fraction, splat(0.6931470037F));
-  p = hn::MulAdd(p, fraction, splat(1.0F));
+  Vec p = hn::MulAdd(splat(kExp2Fit[5]), fraction, splat(kExp2Fit[4]));
+  p = hn::MulAdd(p, fraction, splat(kExp2Fit[3]));
+  p = hn::MulAdd(p, fraction, splat(kExp2Fit[2]));
+  p = hn::MulAdd(p, fraction, splat(kExp2Fit[1]));
+  p = hn::MulAdd(p, fraction, splat(kExp2Fit[0]));
   return hn::IfThenZeroElse(hn::Lt(x, splat(static_cast<float>(Lowest))), hn::Mul(p, power));
 }
 

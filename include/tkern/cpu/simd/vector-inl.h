@@ -165,3 +165,29 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void store_row(const float* from, int64_t count, f
 HWY_INLINE void fill(float* to, int64_t count, float value) {
   for (int64_t i = 0; i < count; i += kLanes) store(splat(value), to + i);
 }
+
+/// In each 128-bit block, two partial sums of a and two of b, interleaved.
+HWY_INLINE Vec add_pairs(Vec a, Vec b) {
+  return hn::Add(hn::InterleaveLower(Floats(), a, b), hn::InterleaveUpper(Floats(), a, b));
+}
+
+template <class D>
+HWY_INLINE void store_block_sum(D d, hn::Vec<D> blocks, float* to) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    hn::StoreU(blocks, d, to);
+  } else {
+    const hn::Half<D> half;
+    store_block_sum(half, hn::Add(hn::LowerHalf(half, blocks), hn::UpperHalf(half, blocks)), to);
+  }
+}
+
+/// Stores the four sums of which add_pairs made `ab` and `cd`. Each is added up in the same order.
+HWY_INLINE void store_four_sums(Vec ab, Vec cd, float* to) {
+  const hn::Repartition<double, Floats> pairs;
+  const auto first = hn::BitCast(pairs, ab);
+  const auto second = hn::BitCast(pairs, cd);
+  store_block_sum(Floats(),
+                  hn::Add(hn::BitCast(Floats(), hn::InterleaveLower(pairs, first, second)),
+                          hn::BitCast(Floats(), hn::InterleaveUpper(pairs, first, second))),
+                  to);
+}
