@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <new>
 
 #include "tkern/cpu/attention.h"
 #include "tkern/spec/attention_checks.h"
@@ -41,7 +42,7 @@ TKERN_FN Status complete_plan(const Status& checked, const Scratch& scratch, int
   return {};
 }
 
-TKERN_FN AttentionCall& fresh_call(AttentionPlan& plan) { return plan.plan.call = {}; }
+TKERN_FN AttentionCall& fresh_call(AttentionPlan& plan) { return *new (&plan.plan.call) AttentionCall; }
 
 }  // namespace detail
 

@@ -81,7 +81,7 @@ class Arena {
   static constexpr size_t kOverflow = SIZE_MAX / 4;
 
   TKERN_HOST_MEMBER static size_t times(size_t a, size_t b) {
-    return b != 0 && a > kOverflow / b ? kOverflow : a * b;
+    return ((a | b) >> 28 == 0 || b == 0 || a <= kOverflow / b) ? a * b : kOverflow;
   }
 
   Byte* base_ = nullptr;

@@ -132,6 +132,7 @@ TKERN_FN Status check_output(const char* name, const Tensor& output,
   if (output.empty()) return {};
   TKERN_REQUIRE(!overlaps_itself(output), "%s: its strides make rows overlap", name);
   for (const Neighbor& other : neighbors) {
+    if (!other.tensor.present()) continue;
     const bool in_place = other.alias == Alias::in_place;
     TKERN_REQUIRE((in_place && same_elements(output, other.tensor)) || !overlaps(output, other.tensor),
                   "%s: overlaps %s%s", name, other.name, in_place ? " without being exactly in place" : "");

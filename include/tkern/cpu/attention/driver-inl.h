@@ -128,7 +128,7 @@ class Pass {
   KeyRange own_pages_{0, 0};
   KeyCursor cursors_[kMaxTaskHeads];
   int next_head_ = 0;
-  KeyTile tiles_[2] = {};
+  KeyTile tiles_[2];
   KeyTile* next_ = &tiles_[0];
 };
 
@@ -201,7 +201,8 @@ inline void run_tasks(const Plan& plan, const Codecs& codecs, int thread, int th
   Arena arena(plan.memory.workspaces + static_cast<size_t>(thread) * plan.memory.workspace_bytes);
   const Workspace memory = take_workspace(arena, plan.shape);
   TaskQueue& queue = *plan.memory.queue;
-  TaskFeed feed{plan};
+  TaskFeed feed;
+  feed.plan = &plan;
   for (int64_t i = take_task(feed); i < plan.tasks; i = take_task(feed)) {
     const Task task = task_at(plan, i);
     const KernelContext context{task, memory, codecs, feed};
