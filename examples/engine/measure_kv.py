@@ -50,7 +50,8 @@ def main() -> None:
 
     with contextlib.ExitStack() as stack:
         logits = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "logits"
-        engines, cells, baseline = [], [], None
+        engines: list[Engine] = []
+        cells, baseline = [], None
         for cache in caches:
             print(f"{len(engines) + 1} of {len(caches)}: {cache}", file=sys.stderr)
             engine = stack.enter_context(
