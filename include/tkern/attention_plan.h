@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <new>
 
 #include "tkern/cpu/attention.h"
 #include "tkern/spec/attention_checks.h"
@@ -42,7 +41,7 @@ TKERN_FN Status complete_plan(const Status& checked, const Scratch& scratch, int
   return {};
 }
 
-TKERN_FN AttentionCall& fresh_call(AttentionPlan& plan) { return *new (&plan.plan.call) AttentionCall; }
+TKERN_FN AttentionCall& fresh_call(AttentionPlan& plan) { return plan.plan.call = {}; }
 
 }  // namespace detail
 

@@ -201,8 +201,7 @@ inline void run_tasks(const Plan& plan, const Codecs& codecs, int thread, int th
   Arena arena(plan.memory.workspaces + static_cast<size_t>(thread) * plan.memory.workspace_bytes);
   const Workspace memory = take_workspace(arena, plan.shape);
   TaskQueue& queue = *plan.memory.queue;
-  TaskFeed feed;
-  feed.plan = &plan;
+  TaskFeed feed{plan};
   for (int64_t i = take_task(feed); i < plan.tasks; i = take_task(feed)) {
     const Task task = task_at(plan, i);
     const KernelContext context{task, memory, codecs, feed};

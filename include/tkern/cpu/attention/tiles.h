@@ -153,9 +153,9 @@ TKERN_FN void next_tile(const Task& task, KeyCursor& walk, KeyTile& tile) {
 /// One thread's end of the task queue. It takes each task a little early, so that the task's first tile can
 /// be fetched during the last tile of the one before.
 struct TaskFeed {
-  const Plan* plan = nullptr;
-  int64_t upcoming = -1;  ///< The task taken early, if any.
-  KeyTile first_tile;     ///< Where that task probably starts; empty if there is none.
+  const Plan& plan;
+  int64_t upcoming = -1;    ///< The task taken early, if any.
+  KeyTile first_tile = {};  ///< Where that task probably starts; empty if there is none.
 };
 
 TKERN_FN int64_t claim_task(const Plan& plan) {
@@ -164,10 +164,10 @@ TKERN_FN int64_t claim_task(const Plan& plan) {
 
 TKERN_FN const KeyTile& look_ahead(TaskFeed& feed) {
   if (feed.upcoming >= 0) return feed.first_tile;
-  feed.upcoming = claim_task(*feed.plan);
+  feed.upcoming = claim_task(feed.plan);
   feed.first_tile.count = 0;
-  if (feed.upcoming < feed.plan->tasks) {
-    const Task task = task_at(*feed.plan, feed.upcoming);
+  if (feed.upcoming < feed.plan.tasks) {
+    const Task task = task_at(feed.plan, feed.upcoming);
     const int64_t key = max_of(split_start(task.first_split, task.plan.split_unit), task.plan.first_key);
     KeyCursor cursor{task.first_head, key - key % task.plan.tile_keys, task.plan.sequence.keys};
     next_tile(task, cursor, feed.first_tile);
@@ -177,7 +177,7 @@ TKERN_FN const KeyTile& look_ahead(TaskFeed& feed) {
 
 /// The number of the next task; plan.tasks or more when none is left.
 TKERN_FN int64_t take_task(TaskFeed& feed) {
-  const int64_t task = feed.upcoming >= 0 ? feed.upcoming : claim_task(*feed.plan);
+  const int64_t task = feed.upcoming >= 0 ? feed.upcoming : claim_task(feed.plan);
   feed.upcoming = -1;
   return task;
 }
