@@ -10,7 +10,7 @@
 #include "tkern/cuda/linear.cuh"
 #include "tkern/cuda/norm.cuh"
 #include "tkern/cuda/prepare.cuh"
-#include "tkern/layers/decoder_steps.h"
+#include "tkern/layers/detail/decoder_steps.h"
 
 namespace tkern::detail::gpu {
 namespace {  // NOLINT(cert-dcl59-cpp, google-build-namespaces): core/config.h says why

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#include "tkern/layers/cpu_operations.h"
-#include "tkern/layers/decoder_steps.h"
+#include "tkern/layers/detail/cpu_operations.h"
+#include "tkern/layers/detail/decoder_steps.h"
 
 namespace tkern {
 

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#include "tkern/layers/cpu_operations.h"
-#include "tkern/layers/mlp_steps.h"
+#include "tkern/layers/detail/cpu_operations.h"
+#include "tkern/layers/detail/mlp_steps.h"
 
 namespace tkern {
 

@@ -8,8 +8,8 @@
 //     check_attention     whether `paged_attention` can serve a valid call, and with how much scratch
 #pragma once
 
-#include "tkern/layers/decoder_call.h"
-#include "tkern/layers/mlp_steps.h"
+#include "tkern/layers/detail/decoder_call.h"
+#include "tkern/layers/detail/mlp_steps.h"
 
 namespace tkern::detail {
 

@@ -6,7 +6,7 @@
 
 #include "tkern/core/scratch.h"
 #include "tkern/layers/arguments.h"
-#include "tkern/layers/checks.h"
+#include "tkern/layers/detail/checks.h"
 
 namespace tkern::detail {
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tkern/layers/checks.h"
-#include "tkern/layers/mlp_steps.h"
+#include "tkern/layers/detail/checks.h"
+#include "tkern/layers/detail/mlp_steps.h"
 #include "tkern/spec/attention_checks.h"
 #include "tkern/spec/prepare.h"
 
