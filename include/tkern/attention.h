@@ -21,10 +21,11 @@ namespace detail {
 
 TKERN_FN Status execute(const Status& planned, const AttentionPlan& plan, const Executor& executor) {
   TKERN_TRY(planned);
-  const int workers = plan.plan.workers;
+  const cpu::Plan& steps = PlanAccess::state(plan).plan;
+  const int workers = steps.workers;
   for_each_worker(executor, workers, [&](int worker) { run_attention(plan, worker, workers); });
   if (plan.needs_finish()) {
-    const int mergers = plan.plan.merge_workers;
+    const int mergers = steps.merge_workers;
     for_each_worker(executor, mergers, [&](int worker) { finish_attention(plan, worker, mergers); });
   }
   return {};
@@ -57,8 +58,8 @@ TKERN_FN Status ragged_attention(const ConstAnyView& q, const K& k, const V& v, 
 /// Prefill chunks and decode tokens together, over a paged cache. Causal unless the options say otherwise.
 ///
 /// Shapes: q and out are [token, head, dim], sequences end to end. The pages are views of
-///         [page, kv head, slot, dim], or PageLists. For [page, slot, kv head, dim], pass `.transposed(1,
-///         2)`.
+///         [page, kv head, slot, dim], or PageLists. Pass a pool of [page, slot, kv head, dim] as
+///         `.transposed(1, 2)`.
 template <class KPages, class VPages>
 TKERN_FN Status paged_attention(const ConstAnyView& q, const KPages& k_pages, const VPages& v_pages,
                                 const PageTable& table, const AnyView& out, Scratch scratch,

@@ -12,14 +12,34 @@
 
 namespace tkern {
 
+namespace detail {
+
+struct PlanState {
+  cpu::Plan plan;
+  void (*launch)(const cpu::AttentionStep& step, const Executor& executor) = nullptr;  ///< Null if it failed.
+};
+
+struct PlanAccess {
+  template <class Plan>
+  TKERN_HOST_MEMBER static auto& state(Plan& plan) {
+    return plan.state_;
+  }
+};
+
+}  // namespace detail
+
 /// Refers to the call's arrays and scratch. It can run again on new q, K, V and mask values, as long as the
 /// tables and lengths stay as they were planned and nothing else has used the scratch.
-struct AttentionPlan {
-  detail::cpu::Plan plan;
-  void (*launch)(const detail::cpu::AttentionStep& step, const Executor& executor) = nullptr;
-
+class AttentionPlan {
+ public:
   /// If not, finish_attention has nothing to do.
-  [[nodiscard]] TKERN_HOST_MEMBER bool needs_finish() const { return launch != nullptr && plan.merges > 0; }
+  [[nodiscard]] TKERN_HOST_MEMBER bool needs_finish() const {
+    return state_.launch != nullptr && state_.plan.merges > 0;
+  }
+
+ private:
+  friend struct detail::PlanAccess;
+  detail::PlanState state_;
 };
 
 /// Scratch that serves any attention call within `limits` on up to `threads` threads. It grows with the
@@ -33,15 +53,21 @@ namespace detail {
 template <FormatSet Keys, FormatSet Values>
 TKERN_FN Status complete_plan(const Status& checked, const Scratch& scratch, int threads,
                               AttentionPlan& plan) {
-  plan.launch = nullptr;
+  PlanState& state = PlanAccess::state(plan);
+  state.launch = nullptr;
   TKERN_TRY(checked);
   TKERN_REQUIRE(threads >= 1, "threads: must be positive, not %d", threads);
-  TKERN_TRY(cpu::make_plan(scratch, threads, cpu::target_info().lanes, plan.plan));
-  plan.launch = cpu::run<Keys, Values, cpu::AttentionStep>;
+  TKERN_TRY(cpu::make_plan(scratch, threads, cpu::target_info().lanes, state.plan));
+  state.launch = cpu::run<Keys, Values, cpu::AttentionStep>;
   return {};
 }
 
-TKERN_FN AttentionCall& fresh_call(AttentionPlan& plan) { return plan.plan.call = {}; }
+TKERN_FN AttentionCall& fresh_call(AttentionPlan& plan) { return PlanAccess::state(plan).plan.call = {}; }
+
+TKERN_FN void launch(const AttentionPlan& plan, cpu::Phase phase, int thread, int threads) {
+  const PlanState& state = PlanAccess::state(plan);
+  if (state.launch != nullptr) state.launch({&state.plan, phase, thread, threads}, {});
+}
 
 }  // namespace detail
 
@@ -88,12 +114,12 @@ TKERN_FN Status plan_block_attention(const ConstAnyView& q, const BlockList<K, V
 /// Computes this thread's share. Call it once for each `thread` in [0, threads), at the same time or not.
 /// `threads` may differ from the number planned; those beyond it return at once. A failed plan does nothing.
 TKERN_FN void run_attention(const AttentionPlan& plan, int thread, int threads) {
-  if (plan.launch != nullptr) plan.launch({&plan.plan, detail::cpu::Phase::tasks, thread, threads}, {});
+  detail::launch(plan, detail::cpu::Phase::tasks, thread, threads);
 }
 
 /// Merges the partial results of long sequences, once every run_attention has returned.
 TKERN_FN void finish_attention(const AttentionPlan& plan, int thread, int threads) {
-  if (plan.needs_finish()) plan.launch({&plan.plan, detail::cpu::Phase::merges, thread, threads}, {});
+  if (plan.needs_finish()) detail::launch(plan, detail::cpu::Phase::merges, thread, threads);
 }
 
 }  // namespace tkern
