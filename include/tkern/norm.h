@@ -27,9 +27,8 @@ TKERN_FN Status rms_norm(const X& x, const Weight& weight, const Y& y, const Nor
 ///     sum = x + update
 ///     y   = sum / sqrt(mean(sum^2) + eps) * (weight_offset + weight)
 ///
-/// Shapes:   x, update, sum and y are [..., width] in one format; weight is [width]. With `{}` for `sum`,
-/// only
-///           the norm is stored.
+/// Shapes:   x, update, sum and y are [..., width] in one format; weight is [width].
+///           With `{}` for `sum`, only the norm is stored.
 /// Aliasing: `sum` and `y` may each be exactly `x` or `update`.
 /// Accuracy: the same bits as add followed by rms_norm.
 template <class X, class Update, class Weight, class Y>

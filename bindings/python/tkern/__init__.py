@@ -8,7 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ._attention import Block, attention, block_attention, merge_attention, paged_attention, ragged_attention
+from ._attention import Block, attention, block_attention, paged_attention, ragged_attention
 from ._cache import decode_step, mix_pages, prepare_attention, score_pages, write_kv
 from ._core import (
     BlockList,
@@ -21,6 +21,7 @@ from ._core import (
     simd_target,
 )
 from ._formats import FORMATS, Quantized, dequantize, quantize, row_bytes
+from ._merge import merge_attention
 from ._rope import rope, rope_qk, rope_table
 from ._rows import add_rms_norm, gated_activation, gated_rms_norm, hadamard, linear, rms_norm, softmax, swiglu
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
-from ._arrays import Array, ArrayT, Indices, Library, as_indices, as_pair, as_starts, library_of, shape_of
+from ._arrays import Array, ArrayT, Indices, as_indices, as_starts, library_of, shape_of
+from ._attention_options import MaskOptions, Options, PagedOptions, attend
 from ._core import BlockList, Trace
 from ._formats import Pages, Stored
 
@@ -20,74 +21,6 @@ class Block(NamedTuple):
     v: Stored
     first_position: int
     length: int
-
-
-class Options(TypedDict, total=False):
-    """The keywords that all four functions share; `attention` describes them."""
-
-    causal: bool
-    scale: float | None
-    query_start: int | None
-    window: int | None
-    softcap: float | None
-    alibi_slopes: Array | None
-    sinks: Array | None
-    out: Array | None
-    query_positions: Indices | None
-    chunk: int | None
-    page_mass: Array | None
-    mass_page_size: int | None
-    chunk_invariant: bool
-    integer_query: bool
-    trace: Trace | None
-
-
-class _WithMask(Options, total=False):
-    mask: Array | None
-
-
-class _PagedOptions(_WithMask, total=False):
-    page_starts: Indices | None
-    last_page_lens: Indices | None
-    query_starts: Indices | None
-
-
-def _attend(
-    library: Library,
-    kernel: Any,
-    q: Any,
-    kv: tuple[Any, ...],
-    value_dim: int,
-    /,
-    *,
-    mask: Any = None,
-    causal: bool = True,
-    scale: float | None = None,
-    query_start: int | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    alibi_slopes: Any = None,
-    sinks: Any = None,
-    return_lse: bool = False,
-    out: Any = None,
-    query_positions: Any = None,
-    chunk: int | None = None,
-    page_mass: Any = None,
-    mass_page_size: int | None = None,
-    chunk_invariant: bool = False,
-    integer_query: bool = False,
-    trace: Trace | None = None,
-) -> Any:
-    if out is None:
-        out = library.empty(q, (*q.shape[:-1], value_dim))
-    lse = library.empty(q, q.shape[:-1], library.float32) if return_lse else None
-    if query_positions is not None:
-        query_positions = as_indices(library, q, query_positions, "query_positions")
-    kernel(
-        q, *kv, out, lse, mask, causal, scale, query_start, query_positions, window, chunk, softcap,
-        alibi_slopes, sinks, page_mass, mass_page_size, chunk_invariant, integer_query, trace,
-    )  # fmt: skip
-    return (out, lse) if return_lse else out
 
 
 @overload
@@ -163,7 +96,7 @@ def attention(
     library = library_of(q, "q")
     if kv_lens is not None:
         kv_lens = as_indices(library, q, kv_lens, "kv_lens")
-    # This repeats _attend, since one more Python call shows in a small attention's time.
+    # This repeats `attend`, since one more Python call shows in a small attention's time.
     if out is None:
         out = library.empty(q, (*q.shape[:-1], shape_of(v, "v")[-1]))
     lse = library.empty(q, q.shape[:-1], library.float32) if return_lse else None
@@ -185,7 +118,7 @@ def ragged_attention(
     query_lens: Indices | None = None,
     *,
     return_lse: Literal[False] = False,
-    **options: Unpack[_WithMask],
+    **options: Unpack[MaskOptions],
 ) -> ArrayT: ...
 @overload
 def ragged_attention(
@@ -196,7 +129,7 @@ def ragged_attention(
     query_lens: Indices | None = None,
     *,
     return_lse: Literal[True],
-    **options: Unpack[_WithMask],
+    **options: Unpack[MaskOptions],
 ) -> tuple[ArrayT, ArrayT]: ...
 def ragged_attention(
     q: Array,
@@ -216,7 +149,7 @@ def ragged_attention(
     library = library_of(q, "q")
     starts = as_starts(library, q, query_lens, "query_lens"), as_starts(library, q, kv_lens, "kv_lens")
     kernel = library.kernels(q).ragged_attention
-    return _attend(library, kernel, q, (k, v, *starts), shape_of(v, "v")[-1], causal=causal, **options)
+    return attend(library, kernel, q, (k, v, *starts), shape_of(v, "v")[-1], causal=causal, **options)
 
 
 @overload
@@ -229,7 +162,7 @@ def paged_attention(
     query_lens: Indices | None = None,
     *,
     return_lse: Literal[False] = False,
-    **options: Unpack[_PagedOptions],
+    **options: Unpack[PagedOptions],
 ) -> ArrayT: ...
 @overload
 def paged_attention(
@@ -241,7 +174,7 @@ def paged_attention(
     query_lens: Indices | None = None,
     *,
     return_lse: Literal[True],
-    **options: Unpack[_PagedOptions],
+    **options: Unpack[PagedOptions],
 ) -> tuple[ArrayT, ArrayT]: ...
 def paged_attention(
     q: Array,
@@ -281,9 +214,7 @@ def paged_attention(
     )
     sample = v_pages[0] if isinstance(v_pages, (list, tuple)) and v_pages else v_pages
     kernel = library.kernels(q).paged_attention
-    return _attend(
-        library, kernel, q, (k_pages, v_pages, *tables), shape_of(sample, "v_pages")[-1], **options
-    )
+    return attend(library, kernel, q, (k_pages, v_pages, *tables), shape_of(sample, "v_pages")[-1], **options)
 
 
 @overload
@@ -293,7 +224,7 @@ def block_attention(
     positions: Sequence[int] | Array,
     *,
     return_lse: Literal[False] = False,
-    **options: Unpack[_WithMask],
+    **options: Unpack[MaskOptions],
 ) -> ArrayT: ...
 @overload
 def block_attention(
@@ -302,7 +233,7 @@ def block_attention(
     positions: Sequence[int] | Array,
     *,
     return_lse: Literal[True],
-    **options: Unpack[_WithMask],
+    **options: Unpack[MaskOptions],
 ) -> tuple[ArrayT, ArrayT]: ...
 def block_attention(q: Array, blocks: Sequence[Any], positions: Any, **options: Any) -> Any:
     """Each query attends to its own list of blocks, with `attention`'s keywords. Causal by default.
@@ -323,32 +254,4 @@ def block_attention(q: Array, blocks: Sequence[Any], positions: Any, **options: 
         [prepared[id(each)] for each in blocks],
         positions.tolist() if hasattr(positions, "tolist") else positions,
     )
-    return _attend(library, library.kernels(q).block_attention, q, kv, value_dim, **options)
-
-
-def merge_attention(
-    outs: Sequence[ArrayT] | ArrayT,
-    lses: Sequence[Array] | Array,
-    *,
-    out: tuple[ArrayT, ArrayT] | None = None,
-) -> tuple[ArrayT, ArrayT]:
-    """Attention over all the keys, and its log-sum-exp, from those over separate sets of keys.
-
-    `outs` and `lses` are lists, or arrays whose first axis counts the parts. Give sinks to exactly one part.
-    """
-    parts, sums = _as_list(outs, "outs"), _as_list(lses, "lses")
-    if not parts:
-        raise ValueError("outs: must hold at least one part")
-    like = parts[0]
-    library = library_of(like, "outs")
-    if out is None:
-        out = library.empty_like(like), library.empty(like, like.shape[:-1], library.float32)
-    merged, lse = as_pair(out)
-    library.kernels(like).merge_attention(parts, sums, merged, lse)
-    return merged, lse
-
-
-def _as_list(parts: Any, name: str) -> list[Any]:
-    if not isinstance(parts, (list, tuple)):
-        shape_of(parts, name)
-    return list(parts)
+    return attend(library, library.kernels(q).block_attention, q, kv, value_dim, **options)

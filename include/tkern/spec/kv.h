@@ -34,8 +34,8 @@ struct PageTable {
   ConstAnyView kv_lens = {};
   /// [sequence + 1]: sequence s owns query tokens query_starts[s] to query_starts[s + 1]. Absent: one each.
   ConstAnyView query_starts = {};
-  /// [sequence + 1]: the CSR form, in which sequence s owns pages[page_starts[s]] to pages[page_starts[s +
-  /// 1]].
+  /// [sequence + 1]: the CSR form. Sequence s owns the entries of `pages` from page_starts[s] up to
+  /// page_starts[s + 1].
   ConstAnyView page_starts = {};
   /// [sequence]: with `page_starts`, the slots used in each last page may be given instead of `kv_lens`.
   ConstAnyView last_page_lens = {};

@@ -18,6 +18,22 @@ struct KernelContext {
   TaskFeed& feed;
 };
 
+/// What both kernels keep at hand.
+class KernelBase {
+ protected:
+  explicit KernelBase(const KernelContext& context)
+      : codecs_(context.codecs),
+        call_(context.task.call),
+        memory_(context.memory),
+        query_stride_(padded_dim(call_.head_dim())),
+        output_stride_(padded_dim(call_.value_dim())) {}
+
+  const Codecs& codecs_;
+  const AttentionCall& call_;
+  const Workspace& memory_;
+  int64_t query_stride_, output_stride_;
+};
+
 /// Fetches the tile that comes next while `groups` groups of rows each score and mix this one.
 inline Prefetcher prefetcher_for(const AttentionCall& call, const KeyTile& next, int groups) {
   return make_prefetcher(next.k, row_bytes(next.k_format, call.head_dim()), next.v,

@@ -1,15 +1,10 @@
 // The narrow kernel: online softmax for few query rows, in groups that share each K and V vector.
 
-class NarrowKernel {
+class NarrowKernel : KernelBase {
  public:
   static constexpr int kGroupRows = kNarrowRows;
 
-  explicit NarrowKernel(const KernelContext& context)
-      : context_(context),
-        call_(context.task.call),
-        memory_(context.memory),
-        query_stride_(padded_dim(call_.head_dim())),
-        output_stride_(padded_dim(call_.value_dim())) {
+  explicit NarrowKernel(const KernelContext& context) : KernelBase(context) {
     fill(scores_, int64_t{kGroupRows} * kTileKeys + kLanes, 0.0F);
   }
 
@@ -37,9 +32,9 @@ class NarrowKernel {
     const int64_t first = group.first * query_stride_;
     if (call_.integer_query && contains(kIntegerScoreFormats, tile.k_format)) {
       const IntegerQueries queries{memory_.integer_queries + first, memory_.query_scales + group.first};
-      return context_.codecs.score_integers(rows, group.count, queries, scores_, prefetcher);
+      return codecs_.score_integers(rows, group.count, queries, scores_, prefetcher);
     }
-    context_.codecs.score(rows, group.count, memory_.queries + first, scores_, prefetcher);
+    codecs_.score(rows, group.count, memory_.queries + first, scores_, prefetcher);
   }
 
   void adjust(const RowGroup& group, Coverage coverage, const float* bias) {
@@ -60,8 +55,8 @@ class NarrowKernel {
   }
 
   void mix(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
-    context_.codecs.mix({tile.v, keys, call_.value_dim(), tile.v_format, tile.v_scale}, group.count,
-                        {scores_, rescales_, memory_.outputs + group.first * output_stride_}, prefetcher);
+    codecs_.mix({tile.v, keys, call_.value_dim(), tile.v_format, tile.v_scale}, group.count,
+                {scores_, rescales_, memory_.outputs + group.first * output_stride_}, prefetcher);
   }
 
   /// The last tile's weights as [row][kTileKeys], and what its maxima did to earlier ones.
@@ -101,8 +96,4 @@ class NarrowKernel {
 
   HWY_ALIGN float scores_[kGroupRows * kTileKeys + kLanes];
   float rescales_[kGroupRows] = {};
-  const KernelContext& context_;
-  const AttentionCall& call_;
-  const Workspace& memory_;
-  int64_t query_stride_, output_stride_;
 };

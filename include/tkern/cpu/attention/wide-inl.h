@@ -122,16 +122,11 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void weigh_panel(int64_t keys, float* scores, floa
   }
 }
 
-class WideKernel {
+class WideKernel : KernelBase {
  public:
   static constexpr int kGroupRows = kPanelRows;
 
-  explicit WideKernel(const KernelContext& context)
-      : context_(context),
-        call_(context.task.call),
-        memory_(context.memory),
-        query_stride_(padded_dim(call_.head_dim())),
-        output_stride_(padded_dim(call_.value_dim())) {
+  explicit WideKernel(const KernelContext& context) : KernelBase(context) {
     fill(scores_, int64_t{kPanelRows} * kTileKeys, 0.0F);
     fill(transposed_, int64_t{kPanelRows} * kTileKeys + kLanes, 0.0F);
   }
@@ -154,10 +149,10 @@ class WideKernel {
   }
 
   void open(const KeyTile& tile) const {
-    context_.codecs.decode_keys(tile.k_format, tile.k, round_up(tile.count, kPanelHeight), call_.head_dim(),
-                                tile.k_scale, memory_.key_tile, tile_stride(call_.head_dim()));
-    context_.codecs.decode_values(tile.v_format, tile.v, tile.count, call_.value_dim(), tile.v_scale,
-                                  memory_.value_tile, tile_stride(call_.value_dim()));
+    codecs_.decode_keys(tile.k_format, tile.k, round_up(tile.count, kPanelHeight), call_.head_dim(),
+                        tile.k_scale, memory_.key_tile, tile_stride(call_.head_dim()));
+    codecs_.decode_values(tile.v_format, tile.v, tile.count, call_.value_dim(), tile.v_scale,
+                          memory_.value_tile, tile_stride(call_.value_dim()));
   }
 
   void score(const RowGroup& group, const KeyTile& /*tile*/, int keys, Prefetcher& prefetcher) {
@@ -200,8 +195,4 @@ class WideKernel {
   HWY_ALIGN float scores_[kTileKeys * kPanelRows];
   HWY_ALIGN float transposed_[kTileKeys * kPanelRows + kLanes];
   HWY_ALIGN float rescales_[kPanelRows] = {};
-  const KernelContext& context_;
-  const AttentionCall& call_;
-  const Workspace& memory_;
-  int64_t query_stride_, output_stride_;
 };

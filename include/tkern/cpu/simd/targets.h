@@ -8,8 +8,7 @@
 // The host may define:
 //   TKERN_NO_AVX512, TKERN_NO_AVX2   leave a target out, to compile faster
 //   TKERN_STATIC_DISPATCH            compile only the target of the compiler's flags, through Highway's
-//   public
-//                                    interface alone; for a Highway version that tkern was not tested with
+//                                    public interface alone; for a Highway that tkern was not tested with
 #pragma once
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
