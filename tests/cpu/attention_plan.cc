@@ -133,6 +133,11 @@ TEST_F(Planned, ScratchMustBeRealAndApartFromTheArguments) {
   EXPECT_TRUE(Snapshot().rejected(attend({}), "scratch: has 0 bytes", StatusCode::scratch_too_small));
 }
 
+TEST(AttentionChecks, AnEmptyCallDoesNotWalkItsBatch) {
+  const auto nothing = view(static_cast<float*>(nullptr), int64_t{1} << 50, 1, 0, 8);
+  EXPECT_OK(attention(nothing, nothing, nothing, nothing, {}));
+}
+
 TEST(AttentionScratch, LimitsThatOverflowGiveTheLargestSize) {
   EXPECT_EQ(attention_scratch_bytes({INT64_MAX, 1, 1, 1, 64}), SIZE_MAX);
   EXPECT_EQ(attention_scratch_bytes({1, 1, 1, 1, INT64_MAX}), SIZE_MAX);

@@ -42,14 +42,20 @@ tkern_view tkern_slice(tkern_view view, int32_t axis, int64_t first, int64_t cou
     return kRefusedView;
   const bool grouped = detail::group_bytes(static_cast<Format>(view.format)) != 0;
   if (grouped && axis == view.rank - 1 && first % kGroupSize != 0) return kRefusedView;
-  return to_c(from(view).slice(axis, first, count));
+  const int64_t stride = axis == view.rank - 1 ? 1 : std::max(view.strides[axis], -INT64_MAX);
+  if (!detail::product_fits(std::abs(stride), first)) return kRefusedView;
+  return to_c(from(view).slice(axis, view.data != nullptr ? first : 0, count));
 }
 
 tkern_view tkern_transposed(tkern_view view, int32_t a, int32_t b) {
   return has_axis(view, a) && has_axis(view, b) ? to_c(from(view).transposed(a, b)) : kRefusedView;
 }
 
-int64_t tkern_row_bytes(int32_t format, int64_t dim) { return row_bytes(static_cast<Format>(format), dim); }
+int64_t tkern_row_bytes(int32_t format, int64_t dim) {
+  const bool valid = detail::contains(detail::kAllFormats, static_cast<Format>(format)) && dim >= 0 &&
+                     dim <= detail::kMaxSpan;
+  return valid ? row_bytes(static_cast<Format>(format), dim) : -1;
+}
 
 int32_t tkern_version() {
   return TKERN_VERSION_MAJOR * 10000 + TKERN_VERSION_MINOR * 100 + TKERN_VERSION_PATCH;

@@ -93,6 +93,20 @@ TEST(CStructs, MalformedViewsAreRefusedEvenAsOptionalArguments) {
   }
 }
 
+TEST(CStructs, SizesThatOverflowAreRefusedInsteadOfWrapping) {
+  Array x(8), y(8);
+  constexpr int64_t kWrapsToZero = int64_t{1} << 62;
+  EXPECT_EQ(tkern_row_bytes(TKERN_F32, kWrapsToZero), -1);
+  EXPECT_EQ(tkern_row_bytes(TKERN_Q8_0, -1), -1);
+  EXPECT_EQ(tkern_row_bytes(9, 32), -1);
+  tkern_view far_apart = tkern_view_2d(x.c.data, TKERN_F32, 2, 8);
+  far_apart.strides[0] = kWrapsToZero;
+  EXPECT_EQ(tkern_slice(far_apart, 0, 1, 1).rank, -1);
+  EXPECT_EQ(tkern_slice(tkern_view_2d(nullptr, TKERN_F32, 2, 8), 0, 1, 1).data, nullptr);
+  const tkern_view too_wide = tkern_view_2d(x.c.data, TKERN_F32, 1, kWrapsToZero);
+  EXPECT_STREQ(tkern_hadamard(too_wide, y.c, nullptr).message, "x: its size overflows");
+}
+
 TEST(CStructs, ExecutorGetsTheTasks) {
   Array x(512, 512), y(512, 512);
   int tasks = 0;

@@ -103,6 +103,10 @@ using ConstAnyView = BasicAnyView<const void>;
 
 namespace detail {
 
+/// No tensor spans more bytes or holds more elements, and no position is further from 0. Sums of a few
+/// such numbers cannot overflow.
+inline constexpr int64_t kMaxSpan = int64_t{1} << 56;
+
 /// Wraps on overflow, which the operations' checks then report.
 TKERN_SHARED_FN void set_compact_strides(int rank, const int64_t* extents, int64_t row_stride,
                                          int64_t* strides) {
@@ -159,7 +163,8 @@ TKERN_SHARED_FN auto view(T* data, Format format, Extents... extents) {
   result.data = data;
   result.format = format;
   ((result.extents[result.rank++] = static_cast<int64_t>(extents)), ...);
-  const int64_t row_stride = row_bytes(format, result.extents[kRank - 1]) / detail::stride_unit(format);
+  const int64_t width = detail::clamp_to(result.extents[kRank - 1], 0, detail::kMaxSpan);
+  const int64_t row_stride = row_bytes(format, width) / detail::stride_unit(format);
   detail::set_compact_strides(kRank, result.extents, row_stride, result.strides);
   return result;
 }

@@ -158,8 +158,9 @@ TKERN_FN Status check_attention_tables(const AttentionCall& call, const Scratch&
   }
   TKERN_TRY(check_starts("key_starts", call.key_starts, call.k.page_size()));
   TKERN_TRY(check_starts("page_starts", call.page_starts, call.pages.width()));
+  // A dense call's widths follow from its shapes, and if it is empty its batch may be of any size.
   if (call.addressing == Addressing::dense)
-    TKERN_TRY(check_indices("kv_lens", call.kv_lens, 0, call.k.page_size()));
+    return check_indices("kv_lens", call.kv_lens, 0, call.k.page_size());
   for (int64_t s = 0; s < call.sequences; ++s) {
     if (call.addressing == Addressing::paged) TKERN_TRY(check_sequence_pages(call, s, written));
     TKERN_TRY(check_key_widths(call, sequence_at(call, s).keys));

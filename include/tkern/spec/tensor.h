@@ -33,10 +33,6 @@ struct Tensor {
   }
 };
 
-/// No tensor spans more bytes or holds more elements, and no position is further from 0. Sums of a few
-/// such numbers cannot overflow.
-inline constexpr int64_t kMaxSpan = int64_t{1} << 56;
-
 /// Element `i` of a row of i32 or i64.
 TKERN_SHARED_FN int64_t index_at(const Byte* row, Format format, int64_t i) {
   const void* start = row;

@@ -89,12 +89,12 @@ TKERN_API tkern_view tkern_view_4d(const void* data, int32_t format, int64_t n0,
                                    int64_t n3);
 
 /// `count` entries of `axis` from `first` on, and the same memory with two axes exchanged. An axis or range
-/// that the view does not have, or a cut inside a compressed group, gives a view that every operation
-/// refuses.
+/// that the view does not have, a cut inside a compressed group, or an offset that overflows gives a view
+/// that every operation refuses.
 TKERN_API tkern_view tkern_slice(tkern_view view, int32_t axis, int64_t first, int64_t count);
 TKERN_API tkern_view tkern_transposed(tkern_view view, int32_t a, int32_t b);
 
-/// Bytes of a row of `dim` values.
+/// Bytes of a row of `dim` values; -1 for an unknown format, or a `dim` outside 0 to 2^56.
 TKERN_API int64_t tkern_row_bytes(int32_t format, int64_t dim);
 
 /// The library's version, as major * 10000 + minor * 100 + patch.
