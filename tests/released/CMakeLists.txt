@@ -1,0 +1,26 @@
+# Programs written against each release, and pages that it encoded. A release's folder is never edited: if a
+# change breaks one of these, it breaks users too. test_python.py does the same for the Python package.
+tkern_require(Eigen3)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cc */*.c)
+foreach(program IN LISTS programs)
+  string(MAKE_C_IDENTIFIER "released/${program}" target)
+  cmake_path(GET program PARENT_PATH release)
+  if(program MATCHES "\\.c$" AND NOT TARGET tkern::c)
+    continue()
+  endif()
+  add_executable(${target} ${program})
+  target_compile_options(${target} PRIVATE -O0)
+  if(program MATCHES "\\.c$")
+    target_link_libraries(${target} PRIVATE tkern::c tkern_warnings)
+  elseif(program MATCHES "adapters")
+    target_link_libraries(${target} PRIVATE
+      tkern::precompiled tkern_warnings Eigen3::Eigen OpenMP::OpenMP_CXX Threads::Threads)
+  else()
+    target_link_libraries(${target} PRIVATE tkern::precompiled tkern_warnings)
+    target_compile_options(${target} PRIVATE -fno-exceptions -fno-rtti)
+  endif()
+  add_test(NAME Released.${program} COMMAND ${target} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${release})
+endforeach()
