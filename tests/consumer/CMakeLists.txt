@@ -18,6 +18,7 @@ add_consumer_test(MixedMarchFlagsRunOnAnOldCpu mixed_march)
 # A sanitized library would need the same flags in its consumer.
 if(TKERN_INSTALL AND TKERN_BUILD_PRECOMPILED AND TKERN_BUILD_C AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
   add_consumer_test(InstalledPackageServesCMakeAndPkgConfig installed)
+  add_consumer_test(KernelsHaveInternalLinkage shared_symbols)
 endif()
 
 add_executable(tkern_fast_math_host hard_cases/fast_math.cc)

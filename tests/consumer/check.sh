@@ -78,4 +78,12 @@ mixed_march() {
   done
 }
 
+# The same for every kernel when optimized: the linker may share only the entry points, and Highway's helpers
+# in a namespace that is named after the file's instruction set.
+shared_symbols() {
+  nm --demangle --defined-only "$TKERN_BUILD/libtkern_precompiled.a" | grep ' W ' >weak
+  grep -q run_precompiled weak
+  if grep tkern weak | grep -vE ' W (void tkern::detail::cpu::run_precompiled<|.*hwy::tkern_)'; then exit 1; fi
+}
+
 "$1"
