@@ -1,69 +1,131 @@
 #!/usr/bin/env bash
-# portability.sh FOLDER [PROGRAM]: builds and runs PROGRAM, by default the first program, in each supported way.
-# `./run portability` calls it. Highway's releases and a recent Clang come from conda-forge.
+# Runs the CPU suite in each supported way. `./run portability` calls it.
 set -euo pipefail
 
-root=$(cd "$(dirname "$0")/.." && pwd)
-work=$1
-program=${2:-$root/examples/quick.cpp}
-strict=(-Wall -Wextra -Wconversion -Werror -fno-exceptions -fno-rtti -I"$root/include")
-conda=$(command -v micromamba || command -v conda) || { echo "needs micromamba or conda" >&2 && exit 1; }
-mkdir -p "$work"
-passed=0 failed=0 skipped=0
+usage() {
+  cat <<'END'
+Usage: ./run portability [CHECK...]    By default, all of them.
 
-# Installs into .deps/$1 unless that is there.
-fetch() {
-  [[ -d $root/.deps/$1 ]] ||
-    "$conda" create --quiet --yes --prefix "$root/.deps/$1" --override-channels --channel conda-forge "${@:2}"
+  headers      each header on its own
+  highway-1.2  g++, C++17, Highway 1.2
+  highway-1.3  g++, C++20, Highway 1.3
+  clang        Clang 22, C++20, Highway 1.4
+  avx512       the AVX-512 kernels, with their instructions emulated on AVX2
+  old-x86      the usual build on a CPU without AVX; needs qemu-x86_64
+  aarch64      g++ for AArch64; needs aarch64-linux-gnu-g++ and qemu-aarch64
+
+Warnings are errors, and the kernels are compiled without exceptions or RTTI. Highway and Clang come from
+conda-forge. GTEST_FILTER shortens a run.
+END
+}
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$root/build/portability
+source "$root/tools/programs.sh"
+strict=(-Wall -Wextra -Wconversion -Werror -fno-exceptions -fno-rtti)
+kernel_options="-O2;-fno-exceptions;-fno-rtti"
+emulator=()
+
+need() { for program; do have "$program" || fail "needs $program"; done; }
+
+# Sets $highway to the prefix of that release.
+use_highway() {
+  highway=$root/.deps/hwy-$1
+  install_packages "hwy-$1" "libhwy=${1%-aarch64}"
+}
+
+# run_suite FOLDER CMAKE_ARGUMENT...: the cases and the released programs, on $highway and under $emulator.
+# Highway's prefix also has the C++ runtime that it was built with, so the linker looks there first.
+run_suite() {
+  local build=$work/$1
+  CMAKE_ARGS="-DTKERN_WERROR=ON -DTKERN_CUDA=OFF -DTKERN_KERNEL_OPTIONS=$kernel_options ${*:2}" \
+    LDFLAGS="-L$highway/lib -Wl,-rpath,$highway/lib ${LDFLAGS:-}" TKERN_BUILD_DIR=$build hwy_ROOT=$highway \
+    "$root/run" build cpu_tests released_0_1_operations_cc released_0_1_pages_cc
+  cd "$root/tests/released/0.1"
+  for program in released_0_1_operations_cc released_0_1_pages_cc cpu_tests; do
+    "${emulator[@]}" "$build/bin/$program" --gtest_brief=1
+  done
+}
+
+# The precompiled kernels cover every format; this covers the path without them.
+run_first_program() {
+  "$CXX" "$1" -O2 "${strict[@]}" -I"$root/include" -isystem "$highway/include" "$root/examples/quick.cpp" \
+    -L"$highway/lib" -Wl,-rpath,"$highway/lib" -lhwy -o "$work/quick"
+  "${emulator[@]}" "$work/quick" | grep ' 1\.500$'
+}
+
+check_headers() {
+  use_highway 1.4
+  install_packages eigen eigen
+  cd "$root/include"
+  local compile=(g++ -std=c++17 -fsyntax-only "${strict[@]}" -I. -fopenmp -xc++ /dev/null)
+  for header in tkern/{.,core,spec,layers,layers/detail}/*.h; do
+    "${compile[@]}" -DTKERN_PRECOMPILED -include "$header"
+  done
+  for header in tkern/{.,adapters,layers}/*.h; do
+    "${compile[@]}" -march=native -DTKERN_STATIC_DISPATCH -isystem "$highway/include" \
+      -isystem "$root/.deps/eigen/include/eigen3" -include "$header"
+  done
+  for header in "$root"/bindings/c/include/tkern/{.,c}/*.h; do
+    gcc -std=c99 -pedantic -fsyntax-only "${strict[@]:0:4}" -I"$root/bindings/c/include" -xc "$header"
+  done
+}
+
+# check_compiler NAME STANDARD HIGHWAY
+check_compiler() {
+  use_highway "$3"
+  run_first_program -std=c++"$2"
+  run_suite "$1" -DCMAKE_CXX_STANDARD="$2"
+}
+
+check_avx512() {
+  local launcher=$root/tools/avx512/compile_for_avx2.py
+  use_highway 1.4
+  "$launcher" "$CXX" -O1 -march=skylake-avx512 -c "$root/tools/avx512/instructions.cc" -o "$work/instructions.o"
+  kernel_options="-O1;-march=skylake-avx512;-DTKERN_STATIC_DISPATCH"
+  LDFLAGS=$work/instructions.o TKERN_TEST_TARGET=AVX-512 \
+    run_suite avx512 -DCMAKE_CXX_STANDARD=20 -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher"
+}
+
+check_old_x86() {
+  need qemu-x86_64
+  "$root/run" build cpu_tests
+  qemu-x86_64 -cpu Nehalem "${TKERN_BUILD_DIR:-$root/build/release}/bin/cpu_tests" --gtest_brief=1
+}
+
+check_aarch64() {
+  need aarch64-linux-gnu-g++ qemu-aarch64
+  export CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.28
+  emulator=(qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu)
+  use_highway 1.4-aarch64
+  run_first_program -std=c++17
+  run_suite aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DTKERN_BUILD_BENCHMARKS=OFF \
+    -DTKERN_DEPS_DIR="$root/.deps/aarch64"
 }
 
 check() {
-  local name=$1
-  shift
-  if "$@" >"$work/log" 2>&1; then
-    echo "ok       $name $(tail -n 1 "$work/log")" && passed=$((passed + 1))
-  else
-    echo "FAILED   $name" && cat "$work/log" && failed=$((failed + 1))
-  fi
+  export CC=gcc CXX=g++
+  case $1 in
+    clang | avx512) need_llvm clang++-22 && export CC=clang-22 CXX=clang++-22 ;;&
+    headers | avx512 | old-x86 | aarch64) "check_${1/-/_}" ;;
+    highway-1.2) check_compiler "$1" 17 1.2 ;;
+    highway-1.3) check_compiler "$1" 20 1.3 ;;
+    clang) check_compiler "$1" 20 1.4 ;;
+    *) usage >&2 && fail "unknown check '$1'" ;;
+  esac
 }
 
-# check_if PROGRAMS NAME COMMAND...
-check_if() {
-  for needed in $1; do
-    command -v "$needed" >/dev/null && continue
-    echo "skipped  $2 needs $needed" && skipped=$((skipped + 1))
-    return
-  done
-  check "${@:2}"
-}
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then usage && exit; fi
+mkdir -p "$work"
+if [[ $# -eq 1 ]]; then
+  check "$1"
+  exit
+fi
 
-# build_and_run COMPILER STANDARD HIGHWAY [EMULATOR...]
-build_and_run() {
-  local highway=$root/.deps/$3
-  "$1" -std="$2" -O2 "${strict[@]}" -isystem "$highway/include" "$program" -o "$work/program" \
-    -L"$highway/lib" -Wl,-rpath,"$highway/lib" -lhwy && "${@:4}" "$work/program"
-}
-
-each_header_alone() {
-  for header in "$root"/include/tkern/{.,core,spec,layers}/*.h; do
-    g++ -std=c++17 -fsyntax-only "${strict[@]}" -DTKERN_PRECOMPILED -include "$header" -xc++ /dev/null || return
-  done
-}
-
-fetch clang-22 clang-22
-PATH=$PATH:$root/.deps/clang-22/bin
-for version in 1.2 1.3 1.4; do
-  fetch "hwy-$version" "libhwy=$version"
-  check "g++, C++17, Highway $version:" build_and_run g++ c++17 "hwy-$version"
+failed=()
+for name in ${*:-headers highway-1.2 highway-1.3 clang avx512 old-x86 aarch64}; do
+  echo "=== $name"
+  "$0" "$name" || failed+=("$name") # A process of its own, so that any failing step ends it.
 done
-check_if qemu-x86_64 "the same on a CPU without AVX:" qemu-x86_64 -cpu Nehalem "$work/program"
-check "g++, C++20, Highway 1.4:" build_and_run g++ c++20 hwy-1.4
-check "clang 22, C++20, Highway 1.4:" build_and_run clang++-22 c++20 hwy-1.4
-check_if clang++ "the system's clang, C++17, Highway 1.2:" build_and_run clang++ c++17 hwy-1.2
-CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.28 fetch hwy-aarch64 libhwy
-check_if "aarch64-linux-gnu-g++ qemu-aarch64" "g++ for AArch64, under qemu:" \
-  build_and_run aarch64-linux-gnu-g++ c++17 hwy-aarch64 qemu-aarch64 -L /usr/aarch64-linux-gnu
-check "each header on its own" each_header_alone
-
-echo "$passed passed, $failed failed, $skipped skipped"
-((failed == 0))
+((${#failed[@]} == 0)) || fail "these checks failed: ${failed[*]}"
+echo "All checks passed"

@@ -11,7 +11,8 @@ jobs:
         command:
           - .ci/run
           - ./run portability
-          - TKERN_PRESET=asan ./run test -LE consumer
+          - ./run sanitize asan
+          - ./run sanitize tsan
     steps:
       - uses: actions/checkout@v4
       - run: sudo apt-get update && sudo apt-get install -y ccache ninja-build qemu-user g++-aarch64-linux-gnu
