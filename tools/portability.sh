@@ -12,7 +12,7 @@ Usage: ./run portability [CHECK...]    By default, all of them.
   clang        Clang 22, C++20, Highway 1.4
   avx512       the AVX-512 kernels, with their instructions emulated on AVX2
   old-x86      the usual build on a CPU without AVX; needs qemu-x86_64
-  aarch64      g++ for AArch64; needs aarch64-linux-gnu-g++ and qemu-aarch64
+  aarch64      g++ for AArch64, Highway 1.3; needs aarch64-linux-gnu-g++ and qemu-aarch64
 
 Warnings are errors, and the kernels are compiled without exceptions or RTTI. Highway and Clang come from
 conda-forge. GTEST_FILTER shortens a run.
@@ -97,7 +97,7 @@ check_aarch64() {
   need aarch64-linux-gnu-g++ qemu-aarch64
   export CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.28
   emulator=(qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu)
-  use_highway 1.4-aarch64
+  use_highway 1.3-aarch64
   run_first_program -std=c++17
   run_suite aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DTKERN_BUILD_BENCHMARKS=OFF \
     -DTKERN_DEPS_DIR="$root/.deps/aarch64"

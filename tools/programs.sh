@@ -13,7 +13,8 @@ install_packages() {
   if [[ -e $prefix/installed ]]; then return; fi
   conda=$(command -v micromamba || command -v conda) || fail "needs micromamba or conda, to install ${*:2}"
   rm -rf "$prefix"
-  "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${@:2}" >&2
+  "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${@:2}" >&2 ||
+    fail "could not install ${*:2} from conda-forge"
   touch "$prefix/installed"
 }
 
