@@ -4,7 +4,7 @@ set -euo pipefail
 
 usage() {
   cat <<'END'
-Usage: ./run portability [CHECK...]    By default, all of them.
+Usage: ./run portability [CHECK...]    By default, all but cuda.
 
   headers      each header on its own
   highway-1.2  g++, C++17, Highway 1.2
@@ -12,7 +12,8 @@ Usage: ./run portability [CHECK...]    By default, all of them.
   clang        Clang 22, C++20, Highway 1.4
   avx512       the AVX-512 kernels, with their instructions emulated on AVX2
   old-x86      the usual build on a CPU without AVX; needs qemu-x86_64
-  aarch64      g++ for AArch64, Highway 1.3; needs aarch64-linux-gnu-g++ and qemu-aarch64
+  aarch64      g++ for AArch64, Highway 1.3; needs Debian's g++-aarch64-linux-gnu, googletest and qemu-user
+  cuda         each CUDA header on its own, and the manual's program from the headers for sm_80; needs nvcc
 
 Warnings are errors, and the kernels are compiled without exceptions or RTTI. Highway and Clang come from
 conda-forge. GTEST_FILTER shortens a run.
@@ -71,6 +72,17 @@ check_headers() {
   done
 }
 
+# Only compiles, so it needs no GPU.
+check_cuda() {
+  need nvcc
+  local compile=(nvcc -std=c++17 -arch=sm_80 -Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror -I"$root/include")
+  for header in "$root"/include/tkern/cuda/*.{cuh,h}; do
+    "${compile[@]}" -c -x cu -include "$header" /dev/null -o "$work/header.o"
+  done
+  sed -n '/^```cuda$/,/^```$/{/^```/!p}' "$root/docs/cuda.md" >"$work/first.cu"
+  "${compile[@]}" "$work/first.cu" -o "$work/first"
+}
+
 # check_compiler NAME STANDARD HIGHWAY
 check_compiler() {
   use_highway "$3"
@@ -95,19 +107,22 @@ check_old_x86() {
 
 check_aarch64() {
   need aarch64-linux-gnu-g++ qemu-aarch64
-  export CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.28
+  local googletest=/usr/src/googletest cross=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64)
+  [[ -d $googletest ]] || fail "needs GoogleTest's sources in $googletest"
+  export CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ GTest_ROOT=$root/.deps/GTest-aarch64
+  cmake -S $googletest -B "$work/googletest" "${cross[@]}" -DBUILD_GMOCK=OFF -DCMAKE_INSTALL_PREFIX="$GTest_ROOT"
+  cmake --build "$work/googletest" --target install
   emulator=(qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu)
-  use_highway 1.3-aarch64
+  CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.28 use_highway 1.3-aarch64
   run_first_program -std=c++17
-  run_suite aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DTKERN_BUILD_BENCHMARKS=OFF \
-    -DTKERN_DEPS_DIR="$root/.deps/aarch64"
+  run_suite aarch64 "${cross[@]}" -DTKERN_BUILD_BENCHMARKS=OFF
 }
 
 check() {
   export CC=gcc CXX=g++
   case $1 in
     clang | avx512) need_llvm clang++-22 && export CC=clang-22 CXX=clang++-22 ;;&
-    headers | avx512 | old-x86 | aarch64) "check_${1/-/_}" ;;
+    headers | avx512 | old-x86 | aarch64 | cuda) "check_${1/-/_}" ;;
     highway-1.2) check_compiler "$1" 17 1.2 ;;
     highway-1.3) check_compiler "$1" 20 1.3 ;;
     clang) check_compiler "$1" 20 1.4 ;;

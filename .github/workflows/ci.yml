@@ -15,5 +15,5 @@ jobs:
           - ./run sanitize tsan
     steps:
       - uses: actions/checkout@v4
-      - run: sudo apt-get update && sudo apt-get install -y ccache ninja-build qemu-user g++-aarch64-linux-gnu
+      - run: sudo apt-get update && sudo apt-get install -y ccache ninja-build qemu-user g++-aarch64-linux-gnu googletest
       - run: ${{ matrix.command }}

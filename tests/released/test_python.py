@@ -52,5 +52,7 @@ def test_an_object_still_has_its_released_attributes(name, released):
 
 @pytest.mark.parametrize(("name", "released"), entries("flags"))
 def test_the_engine_still_has_its_released_flags(name, released):
+    if name not in os.environ:
+        pytest.skip(f"set {name} to the built program, or use ./run test-python")
     usage = subprocess.check_output([os.environ[name], "--help"], text=True)
     assert set(released.split()) <= set(re.findall(r"--[a-z-]+", usage))
