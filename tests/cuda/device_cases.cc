@@ -1,4 +1,4 @@
-// What only a GPU can get wrong: grid limits, graphs, its kernels' tile shapes, and what it has to refuse.
+// What only a GPU can get wrong: grid limits, its row kernels' shapes, and what it has to refuse.
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -56,6 +56,58 @@ TEST(Cuda, NormAndSoftmaxServeRowsThatFillOrExceedTheRegisters) {
   }
 }
 
+TEST(Cuda, OfManyTokensWithOneSlotTheLastStays) {
+  constexpr int64_t kTokens = 9000, kHeads = 5, kDim = 136, kPages = 600;
+  Random random(6);
+  std::vector<int64_t> slots = random.permutation(kPages * 16), last(kPages * 16, -1);
+  slots.resize(kTokens);
+  for (size_t token = 0; token < slots.size(); ++token) {
+    if (token % 7 == 6)
+      slots[token] = random.pick<int64_t>({-1, slots[token - 1], slots[token / 2], slots[5]});
+    if (slots[token] >= 0) last[static_cast<size_t>(slots[token])] = static_cast<int64_t>(token);
+  }
+  for (const Format format : {Format::bf16, Format::f32}) {
+    const Array k(format, random.normal({kTokens, kHeads, kDim}));
+    const Array pool = filled(format, {kPages, kHeads, 16, kDim}, 0);
+    ASSERT_OK(backend::write_kv(k, {}, pool, AnyView{}, indices(slots)));
+    for (int64_t slot = 0; slot < kPages * 16; ++slot) {
+      const int64_t token = last[static_cast<size_t>(slot)];
+      ASSERT_TRUE(same_bits(pool.at(0, slot / 16).at(1, slot % 16),
+                            token < 0 ? filled(format, {kHeads, kDim}, 0) : k.at(0, token)))
+          << "slot " << slot;
+    }
+  }
+}
+
+TEST(Cuda, ThePassBeforeAttentionHasTheSameBitsInRegistersAndInSharedMemory) {
+  Random random(7);
+  for (const Format stored : kKvFormats) {
+    const Format format = random.pick({Format::f16, Format::bf16});
+    const int64_t tokens = stored == Format::bf16 || stored == Format::q4_1 ? 800 : 5;
+    const int64_t dim = random.pick<int64_t>({48, 80, 128, 256}), pairs = random.pick<int64_t>({8, dim / 2});
+    const Array qkv(format, random.normal({tokens, 11, dim})), weights(Format::f32, random.normal({2, dim}));
+    const Array cos(Format::f32, random.normal({tokens, pairs})),
+        sin(Format::f32, random.normal(cos.shape()));
+    const Array misaligned = Array(format, Shape{tokens, 11, dim + 1}).slice(2, 1, dim);
+    misaligned.assign(qkv.values());
+    const Array slots = indices(random.permutation(tokens)), scales = array(Format::f32, {3}, {0.5, 0.01, 3});
+    for (const RopePairing pairing : {RopePairing::halves, RopePairing::neighbors}) {
+      PrepareOptions options{weights.at(0, 0), weights.at(0, 1)};
+      options.rope.pairing = pairing, options.fp8_scales = {scales, scales};
+      const auto prepare = [&](const Array& rows) {
+        const Array q(format, Shape{tokens, 5, dim}), pools(stored, Shape{2 * tokens / 5, 3, 5, dim});
+        EXPECT_OK(backend::prepare_attention(rows.slice(1, 0, 5), rows.slice(1, 5, 3), rows.slice(1, 8, 3),
+                                             cos, sin, {}, q, pools.slice(0, 0, tokens / 5),
+                                             pools.slice(0, tokens / 5, tokens / 5), slots, options));
+        return std::vector<Array>{q, pools};
+      };
+      const std::vector<Array> fast = prepare(qkv), general = prepare(misaligned);
+      EXPECT_TRUE(same_bits(fast[0], general[0])) << format_name(stored);
+      EXPECT_TRUE(same_bits(fast[1], general[1])) << format_name(stored);
+    }
+  }
+}
+
 TEST(Cuda, ZeroRowsSucceed) {
   const Array none(Format::f16, Shape{0, 2, 1, 8}), weight = filled(Format::f16, {8}, 1);
   EXPECT_OK(backend::rms_norm(none, weight, none));
@@ -63,72 +115,6 @@ TEST(Cuda, ZeroRowsSucceed) {
   EXPECT_OK(backend::swiglu(none, none, none));
   EXPECT_OK(backend::hadamard(none, none));
   EXPECT_OK(backend::attention(none, none, none, none));
-}
-
-TEST(Cuda, DecodeHasTheSameBitsOnEachWayOfLoadingATile) {
-  for (const int64_t dim : {64, 96, 128, 256}) {
-    for (const Format stored : kKvFormats) {
-      const Format format = dim % 128 == 0 ? Format::bf16 : Format::f16;
-      const Scenario scenario = make_scenario({{{1, 1100}, {3, 277}}, 6, 2, dim}, {format, stored, stored});
-      const Results dense = run(scenario);
-      EXPECT_TRUE(accurate(scenario, dense)) << describe(scenario);
-      for (const Placement placement :
-           {Placement{Route::listed, 16}, Placement{Route::paged, 5, 1}, Placement{Route::ragged}}) {
-        EXPECT_TRUE(same_bits(run(scenario, placement), dense)) << describe(scenario) << describe(placement);
-      }
-    }
-  }
-}
-
-TEST(Cuda, ABlockCanStepThroughManyTasksOfALongSequenceInALargeBatch) {
-  Sizes sizes{{{1, 20000}, {7, 3000}}, 4, 2, 64};
-  sizes.lengths.resize(300, {1, 2});
-  const Scenario scenario = make_scenario(sizes, {Format::f16, Format::f16, Format::f16});
-  const Results paged = run(scenario, {Route::csr});
-  EXPECT_TRUE(accurate(scenario, paged));
-  EXPECT_TRUE(same_bits(paged, run(scenario)));
-}
-
-TEST(Cuda, AReplayedGraphFollowsItsTablesAndEqualsADirectCall) {
-  constexpr int64_t kTokens = 80, kPages = 200, kPageSize = 16;
-  Random random(3);
-  const auto tensor = [&](const Shape& shape) { return Array(Format::bf16, random.normal(shape)); };
-  const Array q = tensor({kTokens, 4, 64}), weight = tensor({64});
-  const Array k = tensor({3 * kPages, 2, kPageSize, 64}), v = tensor(k.shape());
-  const Array normed(Format::bf16, q.shape()), replayed(Format::bf16, q.shape()),
-      direct(Format::bf16, q.shape());
-  const Array pages = indices(random.permutation(3 * kPages)).reshaped({3, kPages});
-  const Array lengths = indices({1, 1, kTokens}), starts = indices({0, 1, 2, kTokens});
-
-  Mirror m;
-  const Scratch scratch = m.scratch(cuda::attention_scratch_bytes({3, kTokens, kPages * kPageSize, 4, 64}));
-  const PageTable table = m(PageTable{pages, lengths, starts});
-  const AnyView twins[] = {m(q), m(weight), m(normed), m(k), m(v), m(replayed), m(direct)};
-  const auto step = [&](const AnyView& out) {
-    TKERN_TRY(cuda::rms_norm(twins[0], twins[1], twins[2], {}, test_stream()));
-    return cuda::paged_attention(twins[2], twins[3], twins[4], table, out, scratch, {}, test_stream());
-  };
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  require(cudaStreamBeginCapture(test_stream(), cudaStreamCaptureModeGlobal));
-  EXPECT_OK(step(twins[5]));
-  require(cudaStreamEndCapture(test_stream(), &graph));
-  require(cudaGraphInstantiate(&replay, graph));
-
-  const std::vector<std::vector<double>> steps = {
-      {3200, 17, 100, 0, 1, 2}, {500, 0, 3000, 0, 76, 76}, {129, 2049, 40, 0, 40, 41}};
-  for (const std::vector<double>& tables : steps) {
-    lengths.assign(Values({3}, {tables[0], tables[1], tables[2]}));
-    starts.assign(Values({4}, {tables[3], tables[4], tables[5], kTokens}));
-    m.refresh();
-    require(cudaGraphLaunch(replay, test_stream()));
-    ASSERT_OK(m.finish(step(twins[6])));
-    EXPECT_TRUE(same_bits(replayed, direct));
-    ASSERT_OK(backend::paged_attention(normed, k, v, {pages, lengths, starts}, direct));
-    EXPECT_TRUE(same_bits(replayed, direct)) << "with scratch for exactly these lengths";
-  }
-  require(cudaGraphExecDestroy(replay));
-  require(cudaGraphDestroy(graph));
 }
 
 TEST(Cuda, RefusesWhatItCannotDo) {

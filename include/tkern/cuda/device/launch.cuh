@@ -14,12 +14,19 @@
 
 namespace tkern::detail::gpu {
 
-/// Every kernel that `launch` starts must call this in all its threads before it touches global memory.
+/// The next kernel may start up. It still waits for this one to finish before it relies on memory.
+TKERN_DEVICE_FN void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Every kernel that `launch` starts must call this in all its threads before it relies on global memory.
 TKERN_DEVICE_FN void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  admit_next_kernel();
 }
 
 /// Only a hint, and right even if the memory still changes, so it may come before the wait.

@@ -35,25 +35,26 @@ TKERN_DEVICE_FN GroupRange range_of_group(const float (&values)[kOctet]) {
 }
 
 /// A whole warp calls it. `group` is null in lanes that have nothing to store. Groups are 2-byte aligned.
-TKERN_DEVICE_FN void encode_group(Format format, const float (&values)[kOctet], Byte* group) {
+template <Format F>
+TKERN_DEVICE_FN void encode_group(const float (&values)[kOctet], Byte* group) {
   const GroupRange range = range_of_group(values);
-  const GroupScale scale = group_scale(format, range.low, range.high, range.peak);
+  const GroupScale scale = group_scale(F, range.low, range.high, range.peak);
   const int quarter = lane_index() % 4;
   uint64_t codes = 0;
 #pragma unroll
   for (int i = 0; i < kOctet; ++i)
-    codes |= uint64_t{static_cast<uint8_t>(code_of(format, values[i], scale))} << 8 * i;
+    codes |= uint64_t{static_cast<uint8_t>(code_of(F, values[i], scale))} << 8 * i;
 
-  const bool nibbles = format == Format::q4_0 || format == Format::q4_1;
+  const bool nibbles = F == Format::q4_0 || F == Format::q4_1;
   uint64_t packed = nibbles ? codes << quarter / 2 * 4 : (codes & 0x0303030303030303U) << 2 * quarter;
   packed |= __shfl_xor_sync(kWholeWarp, packed, 2);
   const uint64_t all_quarters = packed | __shfl_xor_sync(kWholeWarp, packed, 1);
   if (group == nullptr) return;
 
   if (quarter == 0) write_as(reinterpret_cast<f16*>(group), to_f16(scale.scale));
-  if (quarter == 1 && is_affine(format)) write_as(reinterpret_cast<f16*>(group) + 1, to_f16(scale.bias));
-  auto* units = reinterpret_cast<uint16_t*>(group + group_header_bytes(format));
-  if (format == Format::q8_0) {
+  if (quarter == 1 && is_affine(F)) write_as(reinterpret_cast<f16*>(group) + 1, to_f16(scale.bias));
+  auto* units = reinterpret_cast<uint16_t*>(group + group_header_bytes(F));
+  if (F == Format::q8_0) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) units[4 * quarter + i] = static_cast<uint16_t>(codes >> 16 * i);
   } else if (nibbles) {
@@ -65,35 +66,65 @@ TKERN_DEVICE_FN void encode_group(Format format, const float (&values)[kOctet], 
     units[quarter] = static_cast<uint16_t>(all_quarters >> 16 * quarter);
     // The multiplication gathers one bit of each byte into the highest byte.
     const uint64_t third_bits = (codes >> 2 & 0x0101010101010101U) * 0x0102040810204080U >> 56;
-    if (format == Format::affine3)
-      reinterpret_cast<Byte*>(units)[8 + quarter] = static_cast<Byte>(third_bits);
+    if (F == Format::affine3) reinterpret_cast<Byte*>(units)[8 + quarter] = static_cast<Byte>(third_bits);
   }
 }
 
-/// Channels `first` on of a row of `dim`, whose values past `dim` are the format's padding. A whole warp
-/// calls it; `row` is null in lanes that have nothing to store. `grouped` says whether any lane's format is.
-TKERN_DEVICE_FN void encode_octet(Byte* row, Format format, bool grouped, int first, int dim, float fp8_scale,
-                                  const float (&values)[kOctet]) {
-  if (grouped) {
-    const bool stores = row != nullptr && group_bytes(format) != 0 && first / kGroupSize * kGroupSize < dim;
-    encode_group(format, values, stores ? row + first / kGroupSize * group_bytes(format) : nullptr);
-  }
-  if (row == nullptr) return;
-  if (stride_unit(format) == 2 && first + kOctet <= dim && is_aligned(row, 16)) {
-    *reinterpret_cast<uint4*>(row + 2 * first) =
-        format == Format::f16 ? pack_octet<Format::f16>(values) : pack_octet<Format::bf16>(values);
-    return;
-  }
-  if (format == Format::f32)
-    store_packed<Format::f32, false>(row, first, dim, Octet<Format::f32>::pack(values));
-  if (format == Format::f16)
-    store_packed<Format::f16, false>(row, first, dim, Octet<Format::f16>::pack(values));
-  if (format == Format::bf16)
-    store_packed<Format::bf16, false>(row, first, dim, Octet<Format::bf16>::pack(values));
-  if (format != Format::fp8_e4m3) return;
+/// The bytes of to_fp8 for the values over `scale`.
+TKERN_DEVICE_FN uint2 encode_fp8(const float (&values)[kOctet], float scale) {
+  uint32_t words[2] = {};
 #pragma unroll
-  for (int i = 0; i < kOctet; ++i) {
-    if (first + i < dim) row[first + i] = to_fp8(values[i] / fp8_scale);
+  for (int i = 0; i < kOctet; i += 2) {
+    const float low = values[i] / scale, high = values[i + 1] / scale;
+    uint16_t pair;
+#if __CUDA_ARCH__ >= 890
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+#else
+    pair = static_cast<uint16_t>(to_fp8(low) | to_fp8(high) << 8);
+#endif
+    words[i / 4] |= uint32_t{pair} << i % 4 * 8;
+  }
+  return {words[0], words[1]};
+}
+
+/// The lanes of a warp may store different formats, and all take part in each group's encoding.
+template <Format F>
+TKERN_DEVICE_FN void encode_if_any(Byte* row, Format format, int first, int dim,
+                                   const float (&values)[kOctet]) {
+  const bool stores = row != nullptr && format == F && first / kGroupSize * kGroupSize < dim;
+  if (__any_sync(kWholeWarp, stores))
+    encode_group<F>(values, stores ? row + first / kGroupSize * group_bytes(F) : nullptr);
+}
+
+/// Channels `first` on of a row of `dim`, whose values past `dim` are the format's padding. A whole warp
+/// calls it; `row` is null in lanes that have nothing to store.
+TKERN_DEVICE_FN void encode_octet(Byte* row, Format format, int first, int dim, float fp8_scale,
+                                  const float (&values)[kOctet]) {
+  if (__any_sync(kWholeWarp, !is_float(format) && format != Format::fp8_e4m3)) {
+    encode_if_any<Format::q8_0>(row, format, first, dim, values);
+    encode_if_any<Format::q4_0>(row, format, first, dim, values);
+    encode_if_any<Format::q4_1>(row, format, first, dim, values);
+    encode_if_any<Format::affine3>(row, format, first, dim, values);
+    encode_if_any<Format::affine2>(row, format, first, dim, values);
+  }
+  if (row == nullptr || first >= dim) return;
+  const bool whole = first + kOctet <= dim && is_aligned(row, 16);
+  if (format == Format::fp8_e4m3) {
+    const uint2 bytes = encode_fp8(values, fp8_scale);
+    if (whole) *reinterpret_cast<uint2*>(row + first) = bytes;
+#pragma unroll
+    for (int i = 0; i < kOctet && !whole; ++i) {
+      if (first + i < dim) row[first + i] = static_cast<Byte>((i < 4 ? bytes.x : bytes.y) >> i % 4 * 8);
+    }
+  } else if (format == Format::f32) {
+    store_packed<Format::f32, false>(row, first, dim, Octet<Format::f32>::pack(values));
+  } else if (is_float(format)) {
+    const uint4 chunk =
+        format == Format::f16 ? pack_octet<Format::f16>(values) : pack_octet<Format::bf16>(values);
+    if (whole)
+      *reinterpret_cast<uint4*>(row + 2 * first) = chunk;
+    else
+      scatter_chunk(row + 2 * first, dim - first, chunk);
   }
 }
 

@@ -30,7 +30,7 @@ TKERN_DEVICE_FN float silu(float x) {
 TKERN_DEVICE_FN float sum_of_squares(const float (&values)[kOctet], float prescale) {
   float sum = 0.0F;
 #pragma unroll
-  for (const float value : values) sum = fmaf(__fmul_rn(value, prescale), __fmul_rn(value, prescale), sum);
+  for (const float value : values) sum = fmaf(value * prescale, value * prescale, sum);
   return sum;
 }
 
@@ -42,15 +42,18 @@ struct NormScale {
   /// false: sum them again.
   __device__ __forceinline__ bool settle(float squares, int width, float eps) {
     const float mean =
-        fmaf(__fmul_rn(eps, prescale), prescale, __fdiv_rn(squares, static_cast<float>(width)));
-    inverse = __frsqrt_rn(mean);
+        fmaf(eps * prescale, prescale, __fmul_rn(squares, __fdividef(1.0F, static_cast<float>(width))));
+    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(mean));
     if (prescale != 1.0F || !(mean == kInfinity || mean < 0x1p-90F)) return true;
     prescale = mean == kInfinity ? 0x1p-80F : 0x1p90F;
     return false;
   }
 
-  [[nodiscard]] __device__ __forceinline__ float apply(float x, float weight, float weight_offset) const {
-    return __fmul_rn(__fmul_rn(__fmul_rn(x, prescale), inverse), __fadd_rn(weight, weight_offset));
+  __device__ __forceinline__ void apply(float (&x)[kOctet], const float (&weights)[kOctet],
+                                        float weight_offset) const {
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i)
+      x[i] = __fmul_rn(__fmul_rn(x[i] * prescale, inverse), __fadd_rn(weights[i], weight_offset));
   }
 };
 

@@ -6,6 +6,15 @@
 
 namespace tkern::detail::gpu {
 
+template <Format T>
+TKERN_DEVICE_FN Octet<T> add_update(const Octet<T>& stored, const Octet<T>& stored_update) {
+  float x[kOctet], update[kOctet];
+  stored.unpack(x), stored_update.unpack(update);
+#pragma unroll
+  for (int i = 0; i < kOctet; ++i) x[i] += update[i];
+  return Octet<T>::pack(x);
+}
+
 /// One thread's share of a row.
 template <Format T, bool Whole>
 struct NormShare {
@@ -25,24 +34,18 @@ struct NormShare {
     for (int i = 0; i < kThreadOctets; ++i)
       updates[i] = load_packed<T, Whole>(row.in(call.update), teams.first(batch, i), width);
 #pragma unroll
-    for (int i = 0; i < kThreadOctets; ++i) {
-      float x[kOctet], update[kOctet];
-      xs[i].unpack(x), updates[i].unpack(update);
-#pragma unroll
-      for (int j = 0; j < kOctet; ++j) x[j] += update[j];
-      xs[i] = Octet<T>::pack(x);
-    }
+    for (int i = 0; i < kThreadOctets; ++i) xs[i] = add_update(xs[i], updates[i]);
   }
 
   [[nodiscard]] __device__ __forceinline__ float squares(float prescale) const {
-    float sum = 0.0F;
+    float sums[kThreadOctets];
 #pragma unroll
-    for (const Octet<T>& octet : xs) {
+    for (int i = 0; i < kThreadOctets; ++i) {
       float x[kOctet];
-      octet.unpack(x);
-      sum = __fadd_rn(sum, sum_of_squares(x, prescale));
+      xs[i].unpack(x);
+      sums[i] = sum_of_squares(x, prescale);
     }
-    return sum;
+    return add_octets(sums);
   }
 
   __device__ __forceinline__ void store(int batch, const NormScale& scale) const {
@@ -54,8 +57,7 @@ struct NormShare {
       float x[kOctet], factors[kOctet];
       xs[i].unpack(x);
       load_floats<Whole>(call.weight.data, call.weight.format, first, width, factors);
-#pragma unroll
-      for (int j = 0; j < kOctet; ++j) x[j] = scale.apply(x[j], factors[j], call.options.weight_offset);
+      scale.apply(x, factors, call.options.weight_offset);
       if (call.gate.present()) {
         load_packed<T, Whole>(row.in(call.gate), first, width).unpack(factors);
 #pragma unroll
@@ -78,8 +80,10 @@ struct NormShare {
     NormScale scale;
     const bool settled =
         scale.settle(reduce_team(teams.bits, squares(1.0F), Plus{}), teams.width, call.options.eps);
-    if (!__all_sync(kWholeWarp, settled))
+    if (!__all_sync(kWholeWarp, settled)) {
+      load(0);  // again, or the compiler would keep the row both packed and unpacked, and spill
       scale.settle(reduce_team(teams.bits, squares(scale.prescale), Plus{}), teams.width, call.options.eps);
+    }
     if (call.sum.present()) {
 #pragma unroll
       for (int i = 0; i < kThreadOctets; ++i)
@@ -90,8 +94,7 @@ struct NormShare {
       if (teams.first(0, i) >= width) return;
       float x[kOctet], factors[kOctet];
       xs[i].unpack(x), weights[i].unpack(factors);
-#pragma unroll
-      for (int j = 0; j < kOctet; ++j) x[j] = scale.apply(x[j], factors[j], call.options.weight_offset);
+      scale.apply(x, factors, call.options.weight_offset);
       store_packed<T, Whole>(row.in(call.y), teams.first(0, i), width, Octet<T>::pack(x));
     }
   }
@@ -129,6 +132,56 @@ static __global__ void __launch_bounds__(kLargestTeam, T == Format::f32 || !Whol
     share.normalize_in_batches();
 }
 
+inline constexpr int kNarrowThreads = 128, kNarrowRows = 2;
+
+/// For whole rows up to kNarrowWidth and no gate. A thread has one octet of kNarrowRows rows.
+template <Format T, bool Adds>
+static __global__ void __launch_bounds__(kNarrowThreads, T == Format::f32 ? 6 : 8)
+    normalize_narrow_rows(const __grid_constant__ Teams teams, const __grid_constant__ NormCall call) {
+  const uint32_t block_teams = blockDim.x >> teams.bits;
+  const uint32_t number = blockIdx.x * block_teams * kNarrowRows + (threadIdx.x >> teams.bits);
+  const int first = teams.first(0, 0);
+  const auto prefetch = [&](uint32_t row) {
+    row += threadIdx.x % kNarrowRows * block_teams;
+    if (threadIdx.x % 8 < kNarrowRows && row < teams.rows.count && first < teams.width)
+      prefetch_to_l2(teams.rows.at(row).in(call.x) + first * Octet<T>::kUnit);
+  };
+  if (number < teams.rows_ahead) prefetch(number);
+  await_earlier_kernels();
+  RowIndex rows[kNarrowRows];
+  int widths[kNarrowRows];
+  Octet<T> xs[kNarrowRows], updates[kNarrowRows];
+#pragma unroll
+  for (int i = 0; i < kNarrowRows; ++i) {
+    rows[i] = teams.rows.at(number + i * block_teams);
+    widths[i] = number + i * block_teams < teams.rows.count ? teams.width : 0;
+    xs[i] = load_packed<T, true>(rows[i].in(call.x), first, widths[i]);
+    if (Adds) updates[i] = load_packed<T, true>(rows[i].in(call.update), first, widths[i]);
+  }
+  prefetch(number + teams.rows_ahead);
+  float weights[kOctet];
+  load_floats<true>(call.weight.data, call.weight.format, first, teams.width, weights);
+#pragma unroll
+  for (int i = 0; i < kNarrowRows; ++i) {
+    if (Adds) xs[i] = add_update(xs[i], updates[i]);
+    if (Adds && call.sum.present()) store_packed<T, true>(rows[i].in(call.sum), first, widths[i], xs[i]);
+    float x[kOctet];
+    xs[i].unpack(x);
+    normalize_lanes(teams.bits, teams.width, weights, call.options, x);
+    store_packed<T, true>(rows[i].in(call.y), first, widths[i], Octet<T>::pack(x));
+  }
+}
+
+template <Format T>
+TKERN_FN Status launch_narrow_norm(Teams teams, const NormCall& call, cudaStream_t stream) {
+  teams.bits = narrow_bits(teams.width);
+  const LaunchShape shape{ceil_div(int64_t{teams.rows.count}, kNarrowRows * kNarrowThreads >> teams.bits),
+                          kNarrowThreads};
+  if (!call.update.present()) return launch<normalize_narrow_rows<T, false>>(shape, stream, teams, call);
+  teams.rows_ahead /= 2;  // half of the bytes are the update's
+  return launch<normalize_narrow_rows<T, true>>(shape, stream, teams, call);
+}
+
 template <FormatSet Set>
 TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const NormCall& call, cudaStream_t stream) {
   if (call.x.empty()) return {};
@@ -138,6 +191,8 @@ TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const NormCall& call, cudaStr
       call.x.format, are_whole(call.x, call.update, call.gate, call.weight, call.sum, call.y),
       [&](auto format, auto whole) {
         constexpr Format kFormat = decltype(format)::value;
+        if (whole && teams.width <= kNarrowWidth && !call.gate.present())
+          return launch_narrow_norm<kFormat>(teams, call, stream);
         if (whole && teams.batches == 1 && call.weight.format == kFormat && !call.gate.present()) {
           return launch<normalize_rows<kFormat, true, true>>(teams.shape(), stream, teams, call);
         }

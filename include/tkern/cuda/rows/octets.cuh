@@ -11,6 +11,8 @@
 
 namespace tkern::detail::gpu {
 
+inline constexpr int64_t kBytesAhead = 4 << 20;  // what a GPU reads during one load's latency
+
 /// Eight elements as they lie in memory. Loading one does not wait for it, so several can be in flight.
 template <Format T>
 struct Octet {
@@ -130,8 +132,9 @@ TKERN_FN Status check_countable(int64_t items, int64_t width) {
 struct RowIndex {
   int i0, i1, i2;
 
+  /// Unsigned indices halve the multiplications.
   [[nodiscard]] __device__ __forceinline__ Byte* in(const Tensor& tensor) const {
-    return tensor.row(i0, i1, i2);
+    return tensor.row(static_cast<uint32_t>(i0), static_cast<uint32_t>(i1), static_cast<uint32_t>(i2));
   }
 };
 

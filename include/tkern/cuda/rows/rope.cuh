@@ -8,8 +8,13 @@
 namespace tkern::detail::gpu {
 
 inline constexpr int kRopeThreads = 128;
-inline constexpr int kRopeRunTokens = 128;
-inline constexpr int kRopeHeads = 4;  // share one read of the tables, which are twice a 16-bit head's bytes
+inline constexpr int kRopeRunTokens = 16;
+inline constexpr int kRopeHeads = 2;  // share one read of the tables, which are twice a 16-bit head's bytes
+
+struct RopePlace {
+  int batch, first_head, token, piece;
+  bool is_q;
+};
 
 /// A thread has 16 channels of one token in up to kRopeHeads heads. The pieces of a head that rotate come
 /// first.
@@ -19,7 +24,27 @@ struct RopeJob {
   int rotating_pieces, q_groups;
   uint32_t threads;
   RopeCall call;
+
+  [[nodiscard]] __device__ __forceinline__ RopePlace place_of(uint32_t thread) const {
+    const int piece = pieces.split(thread), token_in_run = run_tokens.split(thread),
+              group = head_groups.split(thread);
+    const int token = runs.split(thread) * static_cast<int>(run_tokens.value) + token_in_run;
+    const bool is_q = group < q_groups;
+    return {static_cast<int>(thread), (is_q ? group : group - q_groups) * kRopeHeads, token, piece, is_q};
+  }
 };
+
+/// The threads of a token's heads bring them into L2, a cache line each.
+template <Format T>
+TKERN_DEVICE_FN void prefetch_heads(const RopeJob& job, uint32_t thread) {
+  if (thread >= job.threads) return;
+  const RopePlace place = job.place_of(thread);
+  const Tensor& source = place.is_q ? job.call.q : job.call.k;
+  const int head = place.first_head + place.piece % kRopeHeads, offset = place.piece / kRopeHeads * 128;
+  if (place.token < source.extents[2] && head < source.extents[1] &&
+      offset / Octet<T>::kUnit < source.width())
+    prefetch_to_l2(source.row(place.batch, head, place.token) + offset);
+}
 
 /// cos and sin of one pair of one token.
 [[maybe_unused]] __device__ __noinline__ static float2 turn_of(const RopeTables& tables, int batch, int token,
@@ -67,18 +92,14 @@ TKERN_DEVICE_FN void rotate_octets(Octet<T> (&octets)[2], bool halves, const flo
 template <Format T, bool Whole>
 static __global__ void __launch_bounds__(kRopeThreads) rotate_heads(const __grid_constant__ RopeJob job) {
   const RopeCall& call = job.call;
-  uint32_t number = blockIdx.x * kRopeThreads + threadIdx.x;
+  const uint32_t number = blockIdx.x * kRopeThreads + threadIdx.x;
+  constexpr uint32_t kThreadsAhead = kBytesAhead / 2 / (2 * kRopeHeads * sizeof(Octet<T>));
+  if (number < kThreadsAhead) prefetch_heads<T>(job, number);
   await_earlier_kernels();
-  if (number >= job.threads) return;
-  const int piece = job.pieces.split(number), token_in_run = job.run_tokens.split(number),
-            group = job.head_groups.split(number);
-  const int token = job.runs.split(number) * static_cast<int>(job.run_tokens.value) + token_in_run;
-  if (token >= call.q.extents[2]) return;
-  const int batch = static_cast<int>(number);
-  const bool is_q = group < job.q_groups;
+  const auto [batch, first_head, token, piece, is_q] = job.place_of(number);
+  if (number >= job.threads || token >= call.q.extents[2]) return;
   const Tensor& source = is_q ? call.q : call.k;
   const Tensor& target = is_q ? call.q_out : call.k_out;
-  const int first_head = (is_q ? group : group - job.q_groups) * kRopeHeads;
   const int heads = static_cast<int>(source.extents[1]) - first_head;
 
   const int pairs = static_cast<int>(call.tables.pairs());
@@ -96,6 +117,7 @@ static __global__ void __launch_bounds__(kRopeThreads) rotate_heads(const __grid
     octets[i / 2][i % 2] = load_packed<T, Whole>(input + i / 2 * source.strides[1], firsts[i % 2],
                                                  i / 2 < heads ? ends[i % 2] : 0);
   }
+  prefetch_heads<T>(job, number + kThreadsAhead);
   if (rotates) {
     float cos[kOctet], sin[kOctet];
     load_turns<Whole>(call.tables, batch, token, piece * kOctet, cos, sin);

@@ -3,12 +3,12 @@
 
 #include <cstdint>
 
+#include "tkern/cuda/rows/formulas.cuh"
 #include "tkern/cuda/rows/octets.cuh"
 
 namespace tkern::detail::gpu {
 
-inline constexpr int kThreadOctets = 4;          // 64 bytes of 16-bit values in flight for each thread
-inline constexpr int64_t kBytesAhead = 4 << 20;  // what a GPU reads during one load's latency
+inline constexpr int kThreadOctets = 4;  // 64 bytes of 16-bit values in flight for each thread
 inline constexpr int kLargestTeam = 512;
 inline constexpr int kSharedBlockThreads = 128;  // of a block that holds several teams
 
@@ -18,6 +18,12 @@ TKERN_SHARED_FN int team_bits(int64_t width) {
   while (1 << bits < kLargestTeam && int64_t{kThreadOctets * kOctet} << bits < width) ++bits;
   return bits;
 }
+
+/// Rows up to this wide are best loaded an octet to a lane, which makes each of a warp's loads one run.
+inline constexpr int kNarrowWidth = kWarpSize * kOctet;
+
+/// log2 of the lanes for such a row.
+TKERN_FN int narrow_bits(int64_t width) { return team_bits(width * kThreadOctets); }
 
 /// A team larger than a warp is a block.
 struct Teams {
@@ -58,12 +64,13 @@ TKERN_FN Teams teams_for(const Tensor& tensor) {
           static_cast<int>(ceil_div(tensor.width(), kThreadOctets * kOctet << bits))};
 }
 
-/// Combines the values of aligned runs of 2^bits lanes. A whole warp calls it.
+/// Combines the values of aligned runs of 2^bits lanes, the furthest apart first. A whole warp calls it.
 template <class Combine>
 TKERN_DEVICE_FN float reduce_lanes(int bits, float value, const Combine& combine) {
 #pragma unroll
-  for (int bit = 0; bit < 5; ++bit) {
-    if (bit < bits) value = combine(value, __shfl_xor_sync(kWholeWarp, value, 1 << bit));
+  for (int bit = 4; bit >= 0; --bit) {
+    const float other = __shfl_xor_sync(kWholeWarp, value, 1 << bit);
+    value = bit < bits ? combine(value, other) : value;
   }
   return value;
 }
@@ -80,8 +87,25 @@ TKERN_DEVICE_FN float reduce_team(int bits, float value, const Combine& combine)
   return reduce_lanes(bits - 5, warp_values[lane_index() & ((1 << (bits - 5)) - 1)], combine);
 }
 
+/// A thread's octets in the order of reduce_lanes. A row of up to 1024 elements thus has one sum, whether a
+/// lane holds one of its octets or four.
+TKERN_DEVICE_FN float add_octets(const float (&sums)[kThreadOctets]) {
+  return __fadd_rn(__fadd_rn(sums[0], sums[2]), __fadd_rn(sums[1], sums[3]));
+}
+
 struct Plus {
   __device__ __forceinline__ float operator()(float a, float b) const { return __fadd_rn(a, b); }
 };
+
+/// Normalizes a row that 2^bits lanes hold an octet each of. A whole warp calls it.
+TKERN_DEVICE_FN void normalize_lanes(int bits, int width, const float (&weights)[kOctet],
+                                     const NormOptions& options, float (&x)[kOctet]) {
+  NormScale scale;
+  const bool settled = scale.settle(reduce_lanes(bits, sum_of_squares(x, 1.0F), Plus{}), width, options.eps);
+  if (__all_sync(kWholeWarp, settled))
+    return NormScale{1.0F, scale.inverse}.apply(x, weights, options.weight_offset);
+  scale.settle(reduce_lanes(bits, sum_of_squares(x, scale.prescale), Plus{}), width, options.eps);
+  scale.apply(x, weights, options.weight_offset);
+}
 
 }  // namespace tkern::detail::gpu
