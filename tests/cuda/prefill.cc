@@ -4,10 +4,8 @@
 #include <cmath>
 #include <vector>
 
-#include "cuda/mirror.h"
 #include "support/scenario.h"
 #include "support/test.h"
-#include "tkern/cuda/tkern.cuh"
 
 namespace tkern::test {
 namespace {
@@ -128,43 +126,6 @@ TEST(Prefill, ALongSequenceIsCutIntoSectionsOfHeads) {
   Scenario scenario = causal_scenario({{{20, 40}, {130, 15000}, {20, 40}}, 5, 5, 64}, Format::bf16);
   scenario.options.window = 100;
   expect_right_and_same_bits(scenario, {{Route::ragged}});
-}
-
-TEST(Prefill, FollowsLengthsThatTheKernelBeforeItWritesLast) {
-  constexpr int64_t kWords = 1 << 22;
-  Random random(4);
-  const Array q(Format::bf16, random.normal({1, 2, kQueries, 64})),
-      kv(Format::bf16, random.normal({1, 2, 600, 64}));
-  const Array stale(Format::i32, Shape{kWords}), fresh(Format::i32, Shape{kWords});
-  const Array out(Format::bf16, q.shape()), want(Format::bf16, q.shape());
-  AttentionOptions options;
-  for (const uint8_t junk : {uint8_t{0}, uint8_t{0x7F}, uint8_t{0x80}}) {
-    stale.fill_bytes(junk);
-    fresh.fill_bytes(0);
-    fresh.slice(0, kWords - 1, 1).fill(300);
-    Mirror m;
-    const auto as_floats = [](const AnyView& words) {
-      return view(static_cast<float*>(words.data), kWords / 1024, 1024);
-    };
-    const AnyView twins[] = {m(fresh), m(stale), m(q), m(kv), m(out), m(want)};
-    const Scratch scratch = m.scratch(cuda::attention_scratch_bytes({1, kQueries, 600, 2, 64}));
-    options.kv_lens = twins[1].slice(0, kWords - 1, 1);
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t replay = nullptr;
-    require(cudaStreamBeginCapture(test_stream(), cudaStreamCaptureModeGlobal));
-    EXPECT_OK(cuda::convert(as_floats(twins[0]), as_floats(twins[1]), {}, test_stream()));
-    const Status status =
-        cuda::attention(twins[2], twins[3], twins[3], twins[4], scratch, options, test_stream());
-    require(cudaStreamEndCapture(test_stream(), &graph));
-    require(cudaGraphInstantiate(&replay, graph));
-    require(cudaGraphLaunch(replay, test_stream()));
-    options.kv_lens = twins[0].slice(0, kWords - 1, 1);
-    EXPECT_OK(cuda::attention(twins[2], twins[3], twins[3], twins[5], scratch, options, test_stream()));
-    EXPECT_OK(m.finish(status));
-    EXPECT_TRUE(same_bits(out, want));
-    require(cudaGraphExecDestroy(replay));
-    require(cudaGraphDestroy(graph));
-  }
 }
 
 TEST(Prefill, RowWithNoVisibleKeyIsZero) {

@@ -4,6 +4,7 @@
 #include "tkern/cuda/decode/page_mass.cuh"
 #include "tkern/cuda/decode/plain.cuh"
 #include "tkern/cuda/decode/tensor_core.cuh"
+#include "tkern/cuda/decode/wide.cuh"
 #include "tkern/cuda/device/dispatch.h"
 
 namespace tkern::detail::gpu {
@@ -13,10 +14,11 @@ TKERN_FN Status launch_tasks(const DecodePlan& plan, cudaStream_t stream) {
   const AttentionCall& call = plan.call;
   const int64_t blocks = call.sequences * plan.kv_heads * plan.task_lanes;
   if constexpr (T != Format::f32) {
-    const int64_t dim = max_of(call.head_dim(), call.value_dim());
+    const int64_t dim = widest_dim(call);
     if (dim <= 64) return launch_on_tensor_cores<T, 64>(plan, blocks, stream);
     if (dim <= 128) return launch_on_tensor_cores<T, 128>(plan, blocks, stream);
-    if (dim <= 256) return launch_on_tensor_cores<T, 256>(plan, blocks, stream);
+    if (dim <= kWidestInOneWarp) return launch_on_tensor_cores<T, kWidestInOneWarp>(plan, blocks, stream);
+    if (takes_wide_kernel(call)) return launch_wide<T>(plan, blocks, stream);
   }
   return launch<attend_plainly<kTaskThreads>>({blocks, kTaskThreads, plain_shared_bytes(call)}, stream, plan);
 }
@@ -31,9 +33,7 @@ TKERN_FN Status enqueue(Compiled<Queries> /*formats*/, const DecodePlan& plan, c
   if (plan.leaves_prefill && (call.addressing == Addressing::dense || call.sequences == 1)) return {};
   TKERN_TRY(with_format<Queries>(
       call.q.format, [&](auto format) { return launch_tasks<decltype(format)::value>(plan, stream); }));
-  if (plan.max_splits == 1) return {};
-  return launch<merge_splits<kTaskThreads>>({call.sequences * plan.query_lanes * call.heads(), kTaskThreads},
-                                            stream, plan);
+  return plan.max_splits == 1 ? Status{} : launch_merge_splits(plan, stream);
 }
 
 }  // namespace tkern::detail::gpu

@@ -4,11 +4,35 @@
 
 #include <cstdint>
 
-#include "tkern/cuda/decode/codes.cuh"
-#include "tkern/cuda/decode/tasks.cuh"
+#include "tkern/cuda/decode/tile.cuh"
 #include "tkern/cuda/device/ptx.cuh"
 
 namespace tkern::detail::gpu {
+
+/// The channels of K or V that a tile holds. Only heads wider than a tile have more than one panel.
+struct Panel {
+  bool values;
+  int first, channels;
+};
+
+template <int Dim>
+TKERN_DEVICE_FN Panel panel_of(const AttentionCall& call, bool values, int first) {
+  const int dim = static_cast<int>(values ? call.value_dim() : call.head_dim());
+  return {values, first, clamp_to(dim - first, 0, Dim)};
+}
+
+TKERN_DEVICE_FN KeyRun find_panel(const DecodePlan& plan, const Task& task, const Panel& panel, int key) {
+  KeyRun run = find_key(plan, task.sequence, panel.values, task.kv_head, key);
+  run.data += row_bytes(run.format, panel.first);
+  return run;
+}
+
+/// Bytes from row to row of a compressed tile. fp8 rows are padded with zeros.
+template <int Dim>
+TKERN_DEVICE_FN int code_pitch(Format format, int channels) {
+  return format == Format::fp8_e4m3 ? Dim + kCodeRowGap
+                                    : (channels + 31) / 32 * static_cast<int>(group_bytes(format));
+}
 
 enum class Route : uint32_t {
   chunks,    ///< 16-bit or fp8 rows of whole, aligned chunks.
@@ -36,9 +60,10 @@ struct TileSource {
   }
 };
 
-TKERN_DEVICE_FN TileSource find_tile(const DecodePlan& plan, const Task& task, bool values, int first_key) {
-  const KeyRun run = find_key(plan, task.sequence, values, task.kv_head, first_key);
-  const int64_t bytes = row_bytes(run.format, values ? plan.call.value_dim() : plan.call.head_dim());
+TKERN_DEVICE_FN TileSource find_tile(const DecodePlan& plan, const Task& task, const Panel& panel,
+                                     int first_key) {
+  const KeyRun run = find_panel(plan, task, panel, first_key);
+  const int64_t bytes = row_bytes(run.format, panel.channels);
   const int keys = min(task.end - first_key, kTileKeys);
   const uintptr_t address_bits =
       reinterpret_cast<uintptr_t>(run.data) | static_cast<uintptr_t>(run.stride | bytes);
@@ -94,25 +119,24 @@ TKERN_DEVICE_FN void fetch_words(const TileSource& source, uint32_t wanted_rows,
 }
 
 /// Two lanes find each row for themselves. They copy it if it is in format T and aligned, or if all rows are
-/// in one format that the products read as it is; else they decode it. Returns the tile's format.
+/// in one compressed format; else they decode it. Returns the tile's format.
 template <Format T, int Dim>
-TKERN_DEVICE_FN Format fetch_scattered(const DecodePlan& plan, const Task& task, bool values, int first_key,
-                                       uint32_t wanted_rows, Byte* tile) {
-  const KvStore& store = values ? plan.call.v : plan.call.k;
+TKERN_DEVICE_FN Format fetch_scattered(const DecodePlan& plan, const Task& task, const Panel& panel,
+                                       int first_key, uint32_t wanted_rows, Byte* tile) {
+  const KvStore& store = panel.values ? plan.call.v : plan.call.k;
   const int row = lane_index() / 2;
   const bool wanted = (wanted_rows >> row & 1) != 0;
-  const KeyRun run = find_key(plan, task.sequence, values, task.kv_head,
-                              clamp_to(first_key + row, task.begin, task.end - 1));
+  const KeyRun run = find_panel(plan, task, panel, clamp_to(first_key + row, task.begin, task.end - 1));
   const int lowest = warp_lowest(static_cast<int>(run.format)),
             highest = warp_highest(static_cast<int>(run.format));
-  if (lowest == highest && is_read_as_codes(run.format)) {
-    const int pitch = code_pitch<Dim>(run.format, static_cast<int>(store.dim()));
-    const int bytes = wanted ? static_cast<int>(row_bytes(run.format, store.dim())) : 0;
+  if (lowest == highest && !is_float(run.format)) {
+    const int pitch = code_pitch<Dim>(run.format, panel.channels);
+    const int bytes = wanted ? static_cast<int>(row_bytes(run.format, panel.channels)) : 0;
 #pragma unroll 8
     for (int i = lane_index() % 2; i < pitch; i += 2) tile[row * pitch + i] = i < bytes ? run.data[i] : 0;
     return run.format;
   }
-  const int dim = wanted ? static_cast<int>(store.dim()) : 0;
+  const int dim = wanted ? panel.channels : 0;
   const float fp8_scale = fp8_scale_at(store.fp8_scales, task.kv_head);
 #pragma unroll 1
   for (int chunk = lane_index() % 2; chunk < TileLayout<Dim>::kChunks; chunk += 2) {
@@ -133,7 +157,7 @@ TKERN_DEVICE_FN Format fetch_scattered(const DecodePlan& plan, const Task& task,
 
 /// Starts a warp's copy of the 16 keys from `first_key` on. Returns the format in which they will arrive.
 template <Format T, int Dim>
-TKERN_DEVICE_FN Format fetch_tile(const DecodePlan& plan, const Task& task, bool values, int first_key,
+TKERN_DEVICE_FN Format fetch_tile(const DecodePlan& plan, const Task& task, const Panel& panel, int first_key,
                                   const TileSource& source, Byte* tile) {
   if (source.route() == Route::flat) {
     fetch_flat<Dim>(source, shared_address(tile));
@@ -146,7 +170,7 @@ TKERN_DEVICE_FN Format fetch_tile(const DecodePlan& plan, const Task& task, bool
   } else if (source.route() == Route::words) {
     fetch_words(source, wanted_rows, shared_address(tile));
   } else {
-    return fetch_scattered<T, Dim>(plan, task, values, first_key, wanted_rows, tile);
+    return fetch_scattered<T, Dim>(plan, task, panel, first_key, wanted_rows, tile);
   }
   return source.format();
 }

@@ -1,4 +1,4 @@
-// Attention in plain f32 arithmetic, for f32 queries and head sizes over 256.
+// Attention in plain f32 arithmetic, for f32 queries and head sizes over 768.
 //
 // The block brings 32 keys by 128 channels at a time into shared memory. Each warp has two of the task's
 // rows: its lanes are the keys while scoring, and the channels while mixing.
@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "tkern/cuda/decode/tasks.cuh"
+#include "tkern/cuda/decode/results.cuh"
 #include "tkern/cuda/device/kv_values.cuh"
 
 namespace tkern::detail::gpu {
@@ -23,7 +23,8 @@ TKERN_FN int plain_shared_bytes(const AttentionCall& call) {
               kTaskRows * (padded_to_panels(call.head_dim()) + padded_to_panels(call.value_dim())));
 }
 
-/// Calls `body(first_channel)` for each panel of 32 keys' K or V. Keys outside the task read as zeros.
+/// Calls `body(first_channel)` for each panel of 32 keys' K or V. Keys outside the task, and channels past
+/// the last octet, are left as they were.
 template <class Body>
 TKERN_DEVICE_FN void for_each_panel(const DecodePlan& plan, const Task& task, bool values, int first_key,
                                     float* panel, const Body& body) {
@@ -37,8 +38,8 @@ TKERN_DEVICE_FN void for_each_panel(const DecodePlan& plan, const Task& task, bo
   for (int first = 0; first < store.dim(); first += kPanelChannels) {
     __syncthreads();
 #pragma unroll 2
-    for (int channel = static_cast<int>(threadIdx.x) % kThreadsPerKey * kOctet; channel < kPanelChannels;
-         channel += kThreadsPerKey * kOctet) {
+    for (int channel = static_cast<int>(threadIdx.x) % kThreadsPerKey * kOctet;
+         channel < min(kPanelChannels, dim - first); channel += kThreadsPerKey * kOctet) {
       float octet[kOctet];
       load_octet(run.data, run.format, first + channel, dim, fp8_scale, octet);
       auto* target = reinterpret_cast<float4*>(panel + row * kPanelPitch + channel);
@@ -64,11 +65,12 @@ struct PlainAttention {
   float* queries[kWarpRows];
   float* sums[kWarpRows];
   Tally tallies[kWarpRows];
+  int row_count;  ///< Of its two, those that the task has.
   float lost[kWarpRows] = {};
-  float weights[kWarpRows], factors[kWarpRows];
+  float weights[kWarpRows] = {}, factors[kWarpRows];
 
   __device__ __forceinline__ PlainAttention(const AttentionCall& call, const Task& task, float* shared)
-      : panel(shared) {
+      : panel(shared), row_count((task.row_count - uniform_warp_index() + kTaskWarps - 1) / kTaskWarps) {
     const int head_dim = padded_to_panels(call.head_dim()), value_dim = padded_to_panels(call.value_dim());
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
@@ -77,9 +79,10 @@ struct PlainAttention {
       sums[r] = queries[r] + head_dim;
       tallies[r] = {-kInfinity, 0.0F};
       const Byte* q = call.q.row(task.sequence.batch, task.rows[number].head, task.rows[number].token);
-      for (int i = lane_index(); i < head_dim + value_dim; i += kWarpSize) {
+      if (r >= row_count) continue;
+      for (int i = lane_index(); i < round_up(call.head_dim(), 4); i += kWarpSize)
         queries[r][i] = i < call.head_dim() ? load_float(q, call.q.format, i) : 0.0F;
-      }
+      for (int i = lane_index(); i < round_up(call.value_dim(), 4); i += kWarpSize) sums[r][i] = 0.0F;
     }
   }
 
@@ -87,14 +90,17 @@ struct PlainAttention {
     float4 dots[kWarpRows] = {};
     for_each_panel(plan, task, false, first_key, panel, [&](int first) {
       const int channels = min(kPanelChannels, static_cast<int>(plan.call.head_dim()) - first);
+      const int own_key = first_key + lane_index();
+      if (row_count == 0 || own_key < task.begin || own_key >= task.end) return;
       for (int i = 0; i < channels; i += 4) {
         const float4 key = quad_at(panel + lane_index() * kPanelPitch + i);
 #pragma unroll
-        for (int r = 0; r < kWarpRows; ++r) add_product(dots[r], key, quad_at(queries[r] + first + i));
+        for (int r = 0; r < kWarpRows && r < row_count; ++r)
+          add_product(dots[r], key, quad_at(queries[r] + first + i));
       }
     });
 #pragma unroll
-    for (int r = 0; r < kWarpRows; ++r) {
+    for (int r = 0; r < kWarpRows && r < row_count; ++r) {
       const float dot = (dots[r].x + dots[r].y) + (dots[r].z + dots[r].w);
       const float logit = logit_of(plan, task.sequence, task.rows[warp_index() + r * kTaskWarps],
                                    first_key + lane_index(), __fmul_rn(dot, plan.call.scale));
@@ -109,10 +115,12 @@ struct PlainAttention {
 
   __device__ __forceinline__ void mix(const DecodePlan& plan, const Task& task, int first_key) {
     for_each_panel(plan, task, true, first_key, panel, [&](int first) {
+      const bool has_channels = first + 4 * lane_index() < plan.call.value_dim();
+      const int keys = row_count == 0 ? 0 : min(task.end - first_key, kWarpSize);
       float4 mixed[kWarpRows] = {};
 #pragma unroll 4
-      for (int key = 0; key < kWarpSize; ++key) {
-        const float4 value = quad_at(panel + key * kPanelPitch + 4 * lane_index());
+      for (int key = max(task.begin - first_key, 0); key < keys; ++key) {
+        const float4 value = has_channels ? quad_at(panel + key * kPanelPitch + 4 * lane_index()) : float4{};
 #pragma unroll
         for (int r = 0; r < kWarpRows; ++r) {
           const float weight = __shfl_sync(kWholeWarp, weights[r], key);
@@ -120,7 +128,7 @@ struct PlainAttention {
         }
       }
 #pragma unroll
-      for (int r = 0; r < kWarpRows; ++r) {
+      for (int r = 0; r < kWarpRows && r < row_count && has_channels; ++r) {
         auto& sum = *reinterpret_cast<float4*>(sums[r] + first + 4 * lane_index());
         add_product(mixed[r], sum, {factors[r], factors[r], factors[r], factors[r]});
         sum = mixed[r];
@@ -132,7 +140,8 @@ struct PlainAttention {
 template <int Threads>
 static __global__ void __launch_bounds__(Threads) attend_plainly(const __grid_constant__ DecodePlan plan) {
   extern __shared__ __align__(16) float plain_memory[];
-  for_each_task(plan, [&](const Task& task) {
+  for_each_task<kTaskRows>(plan, [&](const Task& task, bool /*guessed*/) {
+    await_earlier_kernels();
     PlainAttention state(plan.call, task, plain_memory);
     const int end = task.begin < task.end ? task.end : 0;
     for (int first_key = task.begin / kWarpSize * kWarpSize; first_key < end; first_key += kWarpSize) {
@@ -142,11 +151,12 @@ static __global__ void __launch_bounds__(Threads) attend_plainly(const __grid_co
     __syncthreads();
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
-      if (warp_index() + r * kTaskWarps >= task.row_count) break;
+      if (r >= state.row_count) break;
       state.tallies[r].sum += state.lost[r];
       const RowTarget target = target_of(plan, task, warp_index() + r * kTaskWarps, state.tallies[r]);
       for (int i = lane_index(); i < plan.call.value_dim(); i += kWarpSize) target.store(i, state.sums[r][i]);
     }
+    return true;
   });
 }
 

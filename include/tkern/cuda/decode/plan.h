@@ -1,8 +1,8 @@
 // How the decode kernels divide a call into tasks, and what they keep in scratch. Plain C++.
 //
-// A task is up to 8 rows (query token, head in the group) of one KV head over one split of the keys. The
-// splits follow from a sequence's own shape, and merge in order. The grid follows from the host's shapes; its
-// blocks step through however many tasks the tables on the device turn out to hold.
+// A task is up to 8 or 16 rows (query token, head in the group) of one KV head over one split of the keys.
+// The splits follow from a sequence's own shape, and merge in order. The grid follows from the host's shapes;
+// its blocks step through however many tasks the tables on the device turn out to hold.
 #pragma once
 
 #include <cstddef>
@@ -18,6 +18,9 @@ namespace tkern::detail::gpu {
 inline constexpr int kTaskRows = 8;   // the columns of one mma
 inline constexpr int kTileKeys = 16;  // its rows
 inline constexpr int kTaskWarps = 4;
+inline constexpr int kWidestInOneWarp = 256;      // channels whose sums fit a warp's registers
+inline constexpr int kWidestOnTensorCores = 768;  // whose tiles fit every GPU's shared memory
+inline constexpr int kWideTaskRows = 16;          // for the heads between those
 inline constexpr int kRoundKeys = kTaskWarps * kTileKeys;
 // Short splits give one sequence enough blocks; long ones hide a block's start and keep partial results
 // small.
@@ -61,14 +64,16 @@ struct DecodePlan {
   int group, kv_heads;
   int decode_queries;  ///< Longer sequences are not split.
   int min_split_keys, max_splits;
-  int task_lanes;       ///< Blocks for each sequence and KV head.
-  int query_lanes;      ///< Blocks of the merge for each sequence and head.
-  bool leaves_prefill;  ///< The prefill kernel takes the longer sequences.
-  bool reads_tables;    ///< Finding a task reads device memory.
-  bool parts_by_token;  ///< Else each sequence has room for decode_queries tokens.
-  float* part_values;   ///< [token, head, split, value_dim], not yet divided by the sum.
-  Tally* part_tallies;  ///< [token, head, split].
-  SortedList* lists;    ///< [token], for block lists.
+  int task_lanes;        ///< Blocks for each sequence and KV head.
+  int query_lanes;       ///< Blocks of the merge for each sequence and head.
+  int64_t guessed_keys;  ///< The longest sequence that a block may guess from stale tables; 0 for no guesses.
+  bool values_in_keys;   ///< The wide kernel then takes V from the tiles of K.
+  bool leaves_prefill;   ///< The prefill kernel takes the longer sequences.
+  bool reads_tables;     ///< Finding a task reads device memory.
+  bool parts_by_token;   ///< Else each sequence has room for decode_queries tokens.
+  float* part_values;    ///< [token, head, split, value_dim], not yet divided by the sum.
+  Tally* part_tallies;   ///< [token, head, split].
+  SortedList* lists;     ///< [token], for block lists.
   SortedBlock* blocks;
   int64_t block_capacity;
   Byte* prefill_scratch;
@@ -124,6 +129,20 @@ TKERN_FN int64_t query_bound(const AttentionCall& call) {
   return call.addressing == Addressing::dense || call.query_starts.present() ? call.q.extents[2] : 1;
 }
 
+TKERN_FN int64_t widest_dim(const AttentionCall& call) { return max_of(call.head_dim(), call.value_dim()); }
+
+/// As in MLA.
+TKERN_FN bool has_values_in_keys(const AttentionCall& call) {
+  const Tensor &k = call.k.pool, &v = call.v.pool;
+  return k.data != nullptr && k.data == v.data && k.format == v.format && v.width() <= k.width() &&
+         k.strides[0] == v.strides[0] && k.strides[1] == v.strides[1] && k.strides[2] == v.strides[2];
+}
+
+TKERN_FN bool takes_wide_kernel(const AttentionCall& call) {
+  const int64_t dim = widest_dim(call);
+  return call.q.format != Format::f32 && dim > kWidestInOneWarp && dim <= kWidestOnTensorCores;
+}
+
 TKERN_FN Status plan_lists(Scratch& scratch, DecodePlan& plan) {
   const size_t headers = lay_out_lists(nullptr, plan.call.sequences, 0, plan);
   TKERN_TRY(check_scratch_size(scratch, 2 * max_of(headers, kLeastHalfBytes)));
@@ -162,7 +181,8 @@ TKERN_FN Status plan_splits(const Scratch& scratch, DecodePlan& plan) {
 
 TKERN_FN void plan_grid(DecodePlan& plan) {
   const AttentionCall& call = plan.call;
-  const auto row_blocks = [&](int64_t queries) { return ceil_div(queries * plan.group, kTaskRows); };
+  const int task_rows = takes_wide_kernel(call) ? kWideTaskRows : kTaskRows;
+  const auto row_blocks = [&](int64_t queries) { return ceil_div(queries * plan.group, task_rows); };
   const int64_t most_queries = query_bound(call);
   // Beside prefill most of these blocks are idle, so there are only enough for one query a sequence.
   const bool has_prefill = plan.leaves_prefill && !plan.parts_by_token;
@@ -189,8 +209,15 @@ TKERN_FN Status make_decode_plan(const AttentionRequest& request, bool leaves_pr
   plan.kv_heads = static_cast<int>(call.kv_heads());
   plan.decode_queries = static_cast<int>(max_decode_queries(call));
   plan.leaves_prefill = leaves_prefill;
+  plan.values_in_keys = takes_wide_kernel(call) && has_values_in_keys(call);
   plan.reads_tables =
       call.addressing != Addressing::dense || call.kv_lens.present() || call.positions.present();
+  // A guess must follow no entry of a table but page ids, which can be clamped.
+  const bool rectangular = call.addressing == Addressing::dense ||
+                           (call.addressing == Addressing::paged && !call.page_starts.present());
+  if (plan.reads_tables && rectangular && !call.positions.present() && !call.mask.present() &&
+      call.k.pages() > 0)
+    plan.guessed_keys = min_of(key_bound(call), kMaxKeys);
   Scratch scratch = request.scratch;
   if (call.addressing == Addressing::blocks) TKERN_TRY(plan_lists(scratch, plan));
   TKERN_TRY(plan_splits(scratch, plan));
@@ -198,7 +225,6 @@ TKERN_FN Status make_decode_plan(const AttentionRequest& request, bool leaves_pr
   plan.by_group = divisor_of(plan.group), plan.by_kv_heads = divisor_of(plan.kv_heads);
   plan.by_task_lanes = divisor_of(plan.task_lanes), plan.by_max_splits = divisor_of(plan.max_splits);
   plan.by_page_size = divisor_of(call.k.page_size());
-
   return {};
 }
 
