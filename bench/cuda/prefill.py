@@ -1,6 +1,6 @@
 """Times causal prefill in bf16 beside cuDNN and FlashAttention 2, prints a Markdown table and draws a chart.
 
-Timing is as in compare.py. The contestants take turns, each figure is the median of its rounds, and tkern's
+Timing is as in timing.py. The contestants take turns, each figure is the median of its rounds, and tkern's
 outputs must agree with cuDNN's. A call counts as 2 * heads * tokens^2 * dim operations for each sequence.
 """
 
@@ -11,9 +11,20 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from compare import PAGE_SIZE, Inputs, Kernel, Shape, heading, line, microseconds
-from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from timing import (
+    CUDNN,
+    FLASH,
+    PAGE_SIZE,
+    Inputs,
+    Kernel,
+    Shape,
+    heading,
+    in_shuffled_pages,
+    line,
+    microseconds,
+    peer_attention,
+    require_gpu,
+)
 
 import tkern
 
@@ -25,29 +36,18 @@ SHAPES = [
     Shape(1, 32, 8, 128, 32768),
     Shape(2, 8, 2, 256, 8192),
 ]
-FLASH, CUDNN, DENSE, PAGED = "FlashAttention 2", "cuDNN", "tkern", f"tkern, pages of {PAGE_SIZE}"
+DENSE, PAGED = "tkern", f"tkern, pages of {PAGE_SIZE}"
 COLORS = {FLASH: "#cbd5e0", CUDNN: "#718096", DENSE: "#2b6cb0", PAGED: "#90cdf4"}
 REST_SECONDS = 0.1  # so that no contestant inherits the clock that the last one's power draw left
 
 Rates = dict[str, float]
 
 
-def causal_sdpa(backend: SDPBackend, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-    with sdpa_kernel(backend):
-        return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
-
-
-def in_shuffled_pages(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def paged_inputs(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """The arguments of paged_prefill for the same problem."""
     batch, _, keys, _ = k.shape
-    order = torch.randperm(batch * keys // PAGE_SIZE, device="cuda")
-    k_pages, v_pages = (
-        x.unflatten(2, (-1, PAGE_SIZE)).transpose(1, 2).flatten(0, 1)[order].contiguous() for x in (k, v)
-    )
-    lengths = torch.full((batch,), keys, device="cuda", dtype=torch.int32)
     starts = keys * torch.arange(batch + 1, device="cuda", dtype=torch.int32)
-    table = order.argsort().int().view(batch, -1)
-    return q.transpose(1, 2).flatten(0, 1).contiguous(), k_pages, v_pages, table, lengths, starts
+    return q.transpose(1, 2).flatten(0, 1).contiguous(), *in_shuffled_pages(k, v), starts
 
 
 def paged_prefill(*arguments: torch.Tensor) -> torch.Tensor:
@@ -59,15 +59,15 @@ def measure(shape: Shape, rounds: int) -> Rates:
     """TFLOP/s of each contestant."""
     dense = partial(shape.inputs, shape.keys)
     contestants: dict[str, tuple[Kernel, Inputs]] = {
-        FLASH: (partial(causal_sdpa, SDPBackend.FLASH_ATTENTION), dense),
-        CUDNN: (partial(causal_sdpa, SDPBackend.CUDNN_ATTENTION), dense),
+        FLASH: (peer_attention(FLASH, causal=True), dense),
+        CUDNN: (peer_attention(CUDNN, causal=True), dense),
         DENSE: (partial(tkern.attention, causal=True), dense),
-        PAGED: (paged_prefill, lambda: in_shuffled_pages(*dense())),
+        PAGED: (paged_prefill, lambda: paged_inputs(*dense())),
     }
     sample = dense()
     ours = contestants[DENSE][0](*sample)
     torch.testing.assert_close(ours, contestants[CUDNN][0](*sample), atol=2**-6, rtol=2**-6)
-    paged = contestants[PAGED][0](*in_shuffled_pages(*sample))
+    paged = contestants[PAGED][0](*paged_inputs(*sample))
     torch.testing.assert_close(paged, ours.transpose(1, 2).flatten(0, 1), atol=0, rtol=0)
 
     moved_bytes = shape.kv_bytes * (1 + shape.heads / shape.kv_heads)
@@ -104,11 +104,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if not (torch.cuda.is_available() and tkern.built_with_cuda):
-        parser.error(
-            "this needs a GPU, a PyTorch built for CUDA, and a tkern installed with nvcc on the path"
-        )
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    require_gpu(parser)
     heading("Prefill, TFLOP/s", *COLORS, f"Over {FLASH}", f"Over {CUDNN}", "Paged over dense")
     results = {}
     for shape in SHAPES:

@@ -21,7 +21,8 @@ function(add_fuzzer name runs)
     set(length -max_total_time=${TKERN_FUZZ_SECONDS} ${corpus})
     file(MAKE_DIRECTORY ${corpus})
   endif()
-  add_test(NAME Fuzz.${name} COMMAND fuzz_${name} ${length} -len_control=0 -timeout=30 -verbosity=0 ${fuzzer_ARGUMENTS})
+  add_test(NAME Fuzz.${name} COMMAND fuzz_${name} ${length} -len_control=0 -timeout=30 -verbosity=0
+    -print_funcs=0 ${fuzzer_ARGUMENTS})
   set_tests_properties(Fuzz.${name} PROPERTIES LABELS fuzz FAIL_REGULAR_EXPRESSION " 0 (accepted|refused)")
 endfunction()
 
