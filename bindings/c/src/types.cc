@@ -44,7 +44,11 @@ tkern_view tkern_slice(tkern_view view, int32_t axis, int64_t first, int64_t cou
   if (grouped && axis == view.rank - 1 && first % kGroupSize != 0) return kRefusedView;
   const int64_t stride = axis == view.rank - 1 ? 1 : std::max(view.strides[axis], -INT64_MAX);
   if (!detail::product_fits(std::abs(stride), first)) return kRefusedView;
-  return to_c(from(view).slice(axis, view.data != nullptr ? first : 0, count));
+  if (view.data == nullptr) first = 0;
+  const int64_t offset = first * stride * detail::stride_unit(static_cast<Format>(view.format));
+  if (offset < 0 && static_cast<uintptr_t>(-offset) >= reinterpret_cast<uintptr_t>(view.data))
+    return kRefusedView;
+  return to_c(from(view).slice(axis, first, count));
 }
 
 tkern_view tkern_transposed(tkern_view view, int32_t a, int32_t b) {

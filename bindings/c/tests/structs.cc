@@ -102,6 +102,8 @@ TEST(CStructs, SizesThatOverflowAreRefusedInsteadOfWrapping) {
   tkern_view far_apart = tkern_view_2d(x.c.data, TKERN_F32, 2, 8);
   far_apart.strides[0] = kWrapsToZero;
   EXPECT_EQ(tkern_slice(far_apart, 0, 1, 1).rank, -1);
+  far_apart.strides[0] = -(int64_t{1} << 56);  // to below address 0
+  EXPECT_EQ(tkern_slice(far_apart, 0, 1, 1).rank, -1);
   EXPECT_EQ(tkern_slice(tkern_view_2d(nullptr, TKERN_F32, 2, 8), 0, 1, 1).data, nullptr);
   const tkern_view too_wide = tkern_view_2d(x.c.data, TKERN_F32, 1, kWrapsToZero);
   EXPECT_STREQ(tkern_hadamard(too_wide, y.c, nullptr).message, "x: its size overflows");
