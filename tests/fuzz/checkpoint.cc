@@ -57,6 +57,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t count) {
     ++fuzz::tally.accepted;
   } catch (const std::runtime_error&) {  // The engine's own errors. Any other exception is a finding.
     ++fuzz::tally.refused;
+    return -1;  // Keeps it out of the corpus, which would otherwise hold little but broken JSON.
   }
   return 0;
 }
