@@ -104,5 +104,7 @@ TRACERS = {
 
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_other_tracers_record_the_kernel_and_not_just_its_allocation(tracer):
+    if tracer == "jit" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no torch.jit.trace")
     traced, (x, weight, _) = TRACERS[tracer](inputs(3)[:2]), inputs(3)
     assert torch.equal(traced(x, weight), tkern.rms_norm(x, weight))
