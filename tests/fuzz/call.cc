@@ -82,8 +82,8 @@ int64_t Call::extent(int64_t largest) {
   return degenerate_ && between(0, 3) == 0 ? int64_t{1} << between(28, 56) : integer(count(largest));
 }
 
-bool Call::damage() {
-  const bool strikes = bytes_.ConsumeIntegral<uint8_t>() % 64 == 37;
+bool Call::damage(int one_in) {
+  const bool strikes = bytes_.ConsumeIntegral<uint8_t>() % one_in == 37 % one_in;
   damaged_ = damaged_ || strikes;
   return strikes;
 }
@@ -218,7 +218,8 @@ tkern_view Call::table(const std::vector<int64_t>& values, const Shape& shape) {
   if (values.empty() || !has_memory(view)) return view;
   // Long tables are damaged in one place at most, or hardly any would be whole.
   const auto struck = static_cast<size_t>(between(0, std::ssize(values) - 1));
-  const int64_t replacement = integer(values[struck]);
+  const bool off_by_one = values[struck] > INT64_MIN && values[struck] < INT64_MAX && damage(8);
+  const int64_t replacement = off_by_one ? values[struck] + (flag() ? 1 : -1) : integer(values[struck]);
   size_t at = 0;
   const auto next = [&] { return at++ == struck ? replacement : values[(at - 1) % values.size()]; };
   if (view.format == TKERN_I32) set_elements<int32_t>(view, next);
@@ -229,6 +230,7 @@ tkern_view Call::table(const std::vector<int64_t>& values, const Shape& shape) {
 tkern_view Call::indices(const Shape& shape, int64_t low, int64_t high) {
   std::vector<int64_t> values(static_cast<size_t>(size(16)));
   for (int64_t& value : values) value = between(low, std::max(low, high));
+  if (high < INT64_MAX && damage(8)) values[0] = flag() ? high + 1 : low - 1;
   return table(values, shape);
 }
 

@@ -33,7 +33,7 @@ class Call {
   int32_t mask_format() { return flag() ? TKERN_BOOLEAN : float_format(); }
 
   /// Rarely true, and then the call is allowed to be refused.
-  bool damage();
+  bool damage(int one_in = 64);
   /// `valid`, unless damaged.
   int64_t integer(int64_t valid);
   int32_t enumerator(int64_t valid) { return static_cast<int32_t>(integer(valid)); }

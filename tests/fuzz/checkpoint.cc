@@ -6,8 +6,10 @@
 #include "checkpoint.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <random>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -37,10 +39,25 @@ std::vector<char> safetensors_file(std::string_view header, std::string_view dam
   return {file.begin(), file.end()};
 }
 
+/// Moves each tensor to an allocation that ends where it does, so that ASan sees a read past it.
+std::vector<std::vector<char>> isolate(engine::StoredTensors& tensors) {
+  std::vector<std::vector<char>> allocations;
+  for (auto& [name, tensor] : tensors) {
+    const size_t misalignment = reinterpret_cast<uintptr_t>(tensor.bytes.data()) % 8;
+    const std::span<char> bytes =
+        std::span(allocations.emplace_back(misalignment + tensor.bytes.size())).subspan(misalignment);
+    std::ranges::copy(tensor.bytes, bytes.begin());
+    tensor.bytes = bytes;
+  }
+  return allocations;
+}
+
 void load_and_run(std::string_view config_text, std::string_view file) {
   static const std::unique_ptr<engine::Device> device =
       engine::make_cpu_device({.threads = 1, .mapped_weights = true});
-  engine::Model model(*device, engine::parse_config(config_text), engine::parse_safetensors(file), {});
+  engine::StoredTensors tensors = engine::parse_safetensors(file);
+  const auto allocations = isolate(tensors);
+  engine::Model model(*device, engine::parse_config(config_text), tensors, {});
   engine::PagedCache cache(*device, model.config(), {}, 1);
   engine::generate(model, cache, {.prompts = {{0, 1, 0}}, .new_tokens = 2}, [](size_t, int64_t) {});
 }
@@ -64,7 +81,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t count) {
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* bytes, size_t count, size_t capacity);
 
-/// Most byte mutations only break the JSON, so three in four replace one of its numbers instead.
+/// Most byte mutations only break the JSON, so three in four replace one of its numbers instead, by an
+/// extreme value or a near one.
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* bytes, size_t count, size_t capacity, unsigned seed) {
   static const std::vector<std::string> kValues = {"0",          "1",
                                                    "2",          "3",
@@ -86,6 +104,8 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* bytes, size_t count, size_t c
   if (begin == std::string::npos || random() % 4 == 0) return LLVMFuzzerMutate(bytes, count, capacity);
   constexpr const char* kInNumbers = "0123456789.-e";
   begin = text.find_last_not_of(kInNumbers, begin) + 1;
-  text.replace(begin, text.find_first_not_of(kInNumbers, begin) - begin, kValues[random() % kValues.size()]);
+  const double near = std::strtod(&text[begin], nullptr) + static_cast<double>(random() % 9) - 4;
+  text.replace(begin, text.find_first_not_of(kInNumbers, begin) - begin,
+               random() % 2 == 0 ? std::to_string(near) : kValues[random() % kValues.size()]);
   return text.copy(reinterpret_cast<char*>(bytes), capacity);
 }
