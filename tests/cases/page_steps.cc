@@ -216,6 +216,11 @@ TEST(PageSteps, MismatchedPagesTokensAndLogitsAreNamed) {
             c.known = {Array(), filled(Format::f32, {2, 4, 3}, 1)}),
       SPOIL("logits: overlaps known_logits", c.known = {Array(), c.logits.slice(2, 0, 2)}),
       SPOIL("overlaps", c.weights = c.out.slice(2, 0, 5)),
+      SPOIL("weights: overlaps key_pages", c.weights = filled(Format::f32, {2, 4, 8}, 1),
+            c.keys[0] = c.weights.slice(1, 0, 3), c.weights = c.weights.slice(2, 0, 5)),
+      SPOIL("key_pages: their length overflows",
+            c.keys[0] = c.keys[0].at(1, 0).with_axis(1, int64_t{1} << 48),
+            c.keys.assign(257, Array(c.keys[0])), c.values.resize(257)),
       SPOIL("out: overlaps q", c.out = c.q.slice(2, 0, 6)),
       SPOIL("out: overlaps value_pages", c.values[0] = c.out.slice(1, 0, 3)),
   });
@@ -233,6 +238,8 @@ TEST(PageSteps, MismatchedPagesTokensAndLogitsAreNamed) {
   });
   const StepCall valid;
   EXPECT_REJECTED("key_pages: views is null", backend::score_pages(valid.q, {nullptr, 1}, valid.logits));
+  EXPECT_REJECTED("key_pages: count must not be negative",
+                  backend::score_pages(valid.q, {nullptr, -1}, valid.logits));
 }
 
 TEST(PageSteps, TraceCountsThePagesThatAreRead) {

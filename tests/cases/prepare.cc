@@ -121,6 +121,8 @@ TEST(PrepareAttention, RejectsBadArguments) {
   EXPECT_REJECTED("q_out: overlaps k", bad.fused(good.q, k_pool, v_pool));
   bad = good, bad.k = Array(good.q.format == Format::f32 ? Format::f16 : Format::f32, good.k.shape());
   EXPECT_REJECTED("k: must be", bad.fused(q_out, k_pool, v_pool));
+  bad = good, bad.v = Array(good.q.format == Format::f32 ? Format::f16 : Format::f32, good.v.shape());
+  EXPECT_REJECTED("v: must be", bad.fused(q_out, k_pool, v_pool));
   bad = good, bad.q = good.q.slice(2, 0, 8);
   EXPECT_REJECTED("q: must have shape", bad.fused(bad.q, k_pool, v_pool));
   bad = good, bad.slots = indices({0, 1, 2, 10});

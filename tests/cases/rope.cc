@@ -131,6 +131,8 @@ TEST(Rope, RejectsBadArguments) {
   const Array short_table = table.slice(0, 0, 2);
   EXPECT_REJECTED("cos: has 2 rows, too few", backend::rope(x, short_table, short_table, {}, y));
   EXPECT_REJECTED("sin: must have shape [5, 4]", backend::rope(x, table, short_table, {}, y));
+  const Array three_tables = table.with_axis(0, 3);
+  EXPECT_REJECTED("cos: must have a batch of 1 or 2", backend::rope(x, three_tables, three_tables, {}, y));
   EXPECT_REJECTED("cos: has 4 pairs", backend::rope(x.slice(3, 0, 7), table, table, {}, y.slice(3, 0, 7)));
   EXPECT_REJECTED("y: overlaps x", backend::rope(x, table, table, {}, x.transposed(0, 1)));
   EXPECT_REJECTED("y: overlaps cos", backend::rope(x, y.reshaped({5, 4}), table, {}, y));

@@ -129,6 +129,10 @@ TEST(RopeTable, RejectsBadArguments) {
   EXPECT_REJECTED("cos: must have shape [3, 5]", backend::rope_table(RopeFrequencies{5}, {}, cos, sin));
   EXPECT_REJECTED("frequencies: must have 0 to 512", backend::rope_table(RopeFrequencies{513}, {}, cos, sin));
   EXPECT_REJECTED("frequencies: value 0", backend::rope_table(RopeFrequencies{4, 1, {kNan}}, {}, cos, sin));
+  EXPECT_REJECTED("frequencies: the magnitude", backend::rope_table(RopeFrequencies{4, kNan}, {}, cos, sin));
+  RopeConfig crossed = scaled_config(RopeScaling::llama3, 1e4, 2, 64);
+  crossed.high_freq_factor = crossed.low_freq_factor / 2;
+  EXPECT_REJECTED("high_freq_factor: must be at least", table(crossed));
   RopeFrequencies frequencies;
   EXPECT_REJECTED("rotary_dim: must be even", rope_frequencies({}, 7, frequencies));
 }

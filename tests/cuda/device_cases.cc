@@ -128,6 +128,8 @@ TEST(Cuda, RefusesWhatItCannotDo) {
   const std::vector<AttentionPart> parts(129, {x, log_sum_exp});
   EXPECT_TRUE(Snapshot().rejected(backend::merge_attention(parts.data(), 129, out), "128 parts",
                                   StatusCode::unsupported));
+  EXPECT_REJECTED("blas: is null",
+                  cuda::linear(x.at(0, 0), x.at(0, 0).at(0, 0), out.at(0, 0).slice(2, 0, 1), {}, nullptr));
   ASSERT_OK(backend::merge_attention(parts.data(), 128, out));
   EXPECT_TRUE(same_bits(out, x));
 }

@@ -123,5 +123,25 @@ TEST(PageCache, PagesOfAnySizeStayIntactAndWithinTheBudget) {
   EXPECT_OK(cached.cache.acquire(&whole, 1, &address)) << "the gaps have not joined up again";
 }
 
+TEST(PageCache, BadArgumentsAreNamedAndPinNothing) {
+  Cached cached(cuda::Eviction::lru);
+  cuda::PageCache& cache = cached.cache;
+  const cuda::HostPage page = cached.page(1), empty{2}, shrunk{1, page.data, kBytes / 2};
+  void* address = nullptr;
+  EXPECT_FALSE(cached.hits(1));
+  EXPECT_REJECTED("count: must not be negative", cache.acquire(&page, -1, &address));
+  EXPECT_REJECTED("must not be null", cache.acquire(nullptr, 1, &address));
+  EXPECT_REJECTED("must not be null", cache.acquire(&page, 1, nullptr));
+  EXPECT_REJECTED("page 0 has no data", cache.acquire(&empty, 1, &address));
+  EXPECT_REJECTED("page 0 has changed its size", cache.acquire(&shrunk, 1, &address));
+  EXPECT_REJECTED("count: must not be negative", cache.release(&address, -1));
+  EXPECT_REJECTED("addresses: is null", cache.release(nullptr, 1));
+  EXPECT_EQ(address, nullptr);
+  cache.invalidate(1);
+  EXPECT_EQ(cache.used_bytes(), 0U);
+  Cached unknown(static_cast<cuda::Eviction>(3));
+  EXPECT_REJECTED("eviction: 3", unknown.cache.acquire(&page, 1, &address));
+}
+
 }  // namespace
 }  // namespace tkern::test

@@ -37,9 +37,9 @@ def assert_unchanged(program, original, folder):
 
 @pytest.fixture
 def assert_refused(program, folder):
-    def check(message, prompts=PROMPTS, options=""):
+    def check(message, prompts=PROMPTS, options="", **request):
         with pytest.raises(front.EngineError, match=re.escape(message)):
-            run_engine(program, folder, prompts, options)
+            run_engine(program, folder, prompts, options, **request)
 
     return check
 
@@ -103,6 +103,26 @@ def test_truncated_checkpoint_is_named(folder, assert_refused, kept):
 
 
 @pytest.mark.parametrize(
+    ("offsets", "message"),
+    [
+        ([0, 380], "its 380 bytes do not match its type and shape"),
+        ([0, 388], "its 388 bytes do not match its type and shape"),
+        ([384, 0], "data_offsets must be a start and an end"),
+        ([-384, 0], "data_offsets must be a start and an end"),
+        ([0], "data_offsets must be a start and an end"),
+    ],
+)
+def test_tensor_with_wrong_offsets_is_named(folder, assert_refused, offsets, message):
+    data = (folder / "model.safetensors").read_bytes()
+    (size,) = struct.unpack_from("<Q", data)
+    header = json.loads(data[8 : 8 + size])
+    header["model.norm.weight"]["data_offsets"] = offsets
+    text = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data[8 + size :])
+    assert_refused(f"model.norm.weight: {message}")
+
+
+@pytest.mark.parametrize(
     ("fields", "message"),
     [
         ({"model_type": "gpt2"}, 'config.json: model_type "gpt2" is not supported; use one of llama, qwen3'),
@@ -111,6 +131,13 @@ def test_truncated_checkpoint_is_named(folder, assert_refused, kept):
         ({"rope_parameters": {"rope_type": "linear"}}, "RoPE factor"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 1e6}}}, "for each layer type"),
         ({"rope_scaling": {"type": "linear", "factor": 2}}, "rope_scaling hides the rope_theta"),
+        ({"rope_scaling": "linear"}, 'rope_scaling must be an object or null, not "linear"'),
+        ({"rope_interleaved": True}, "rope_interleaved: is not supported"),
+        ({"rms_norm_eps": -1}, "rms_norm_eps must be 0 to 1, not -1"),
+        (
+            {"model_type": "qwen3", "use_sliding_window": True, "layer_types": ["full_attention"]},
+            "layer_types must have one entry for each layer",
+        ),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor must be 1"),
         ({"quantization_config": {"bits": 4}}, "quantized weights are not supported"),
         ({"hidden_size": None}, "hidden_size is missing"),
@@ -136,11 +163,12 @@ def test_unsupported_config_is_named(folder, assert_refused, fields, message):
     [
         ("config.json", b'{"model_type": "llama",', "config.json: invalid UTF-8 JSON"),
         ("config.json", b"[" * 100000, "nested too deeply"),
+        ("config.json", b"[]", "config.json: must hold a JSON object, not array"),
         ("config.json", None, "config.json: cannot be read"),
         ("model.safetensors", None, "has neither model.safetensors nor"),
         ("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
-    ids=["cut-config", "deep-config", "no-config", "no-weights", "lfs-pointer"],
+    ids=["cut-config", "deep-config", "list-config", "no-config", "no-weights", "lfs-pointer"],
 )
 def test_damaged_file_is_named(folder, assert_refused, name, contents, message):
     (folder / name).unlink()
@@ -149,11 +177,15 @@ def test_damaged_file_is_named(folder, assert_refused, name, contents, message):
     assert_refused(message)
 
 
-def test_missing_shard_is_named(folder, assert_refused):
+def test_missing_or_repeated_shard_is_named(folder, assert_refused):
     (folder / "model.safetensors").rename(folder / "one.safetensors")
     index = {"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     assert_refused("two.safetensors: the file is missing")
+    shutil.copy(folder / "one.safetensors", folder / "two.safetensors")
+    assert_refused("two.safetensors: model.embed_tokens.weight is also in another shard")
+    (folder / "model.safetensors.index.json").write_text("{}")
+    assert_refused("index.json: weight_map is missing")
 
 
 def test_unusable_weights_are_named(folder, assert_refused):
@@ -170,6 +202,13 @@ def test_bad_request_is_named(assert_refused):
     assert_refused("token 97 is outside the model's vocabulary", [[1, 97]])
     assert_refused("q5_0", options="--kv q5_0")
     assert_refused("the layers are 0 to 1, not 2", options="--exact-layers 0,2")
+    assert_refused("the number of new tokens must be positive, not 0", new_tokens=0)
+    assert_refused("chunk must be positive, not 0", chunk=0)
+
+
+def test_unwritable_logits_file_is_named(program, folder):
+    with front.Engine(program, folder) as engine, pytest.raises(front.EngineError, match="cannot be written"):
+        engine.run(PROMPTS, new_tokens=1, logits=folder / "missing" / "logits")
 
 
 def test_a_file_is_not_taken_for_a_hub_name(program, folder):

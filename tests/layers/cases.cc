@@ -182,6 +182,16 @@ TEST(DecoderLayer, BadArgumentsWriteNothing) {
       {"output: data is null", [](P& p) { p.weights.output.weight.data = nullptr; }},
       {"mlp_norm: must have shape [40]", [](P& p) { p.weights.mlp_norm.extents[0] = 39; }},
       {"down: must have shape [40, 52]", [](P& p) { p.weights.mlp.down.weight.extents[0] = 39; }},
+      {"down: must have rank 2", [](P& p) { p.weights.mlp.down.weight = p.weights.mlp_norm; }},
+      {"down: cannot have -1 inputs", [](P& p) { p.weights.mlp.down.weight.extents[1] = -1; }},
+      {"up.bias: is given, but its weight is absent",
+       [](P& p) {
+         p.weights.mlp.up = {{}, p.weights.mlp_norm};
+       }},
+      {"k.bias, v.bias: are given",
+       [](P& p) {
+         p.weights.k = p.weights.v = {{}, p.weights.mlp_norm};
+       }},
       {"up.bias: must have shape [52]", [](P& p) { p.weights.mlp.up.bias = p.weights.mlp_norm; }},
       {"activation", [](P& p) { p.options.gate.activation = static_cast<Activation>(9); }},
       {"eps", [](P& p) { p.options.norm.eps = -1; }},

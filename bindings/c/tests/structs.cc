@@ -109,6 +109,29 @@ TEST(CStructs, SizesThatOverflowAreRefusedInsteadOfWrapping) {
   EXPECT_STREQ(tkern_hadamard(too_wide, y.c, nullptr).message, "x: its size overflows");
 }
 
+TEST(CStructs, BadPointersAndCountsAreNamed) {
+  Array cos(1, 4), sin(1, 4);
+  const auto config = initialized(tkern_rope_config_init);
+  double frequencies[4] = {}, magnitude = 0;
+  EXPECT_STREQ(tkern_rope_frequencies(&config, 8, nullptr, &magnitude).message, "frequencies: is null");
+  EXPECT_STREQ(tkern_rope_frequencies(&config, 8, frequencies, nullptr).message, "magnitude: is null");
+  const auto table = [&](const double* values, int64_t pairs) {
+    return tkern_rope_table_from_frequencies(values, pairs, 1, {}, cos.c, sin.c, nullptr);
+  };
+  EXPECT_STREQ(table(nullptr, 4).message, "frequencies: is null");
+  EXPECT_STREQ(table(frequencies, -1).message, "pairs: must be 0 to 512, not -1");
+  EXPECT_STREQ(table(frequencies, 513).message, "pairs: must be 0 to 512, not 513");
+}
+
+TEST(CStructs, PagesAreAPoolOrAListButNotBoth) {
+  Array k(1, 1, 8), pool(1, 1, 1, 8);
+  const Array slots({0}, 1);
+  const tkern_page page{};
+  const tkern_pages both{sizeof(both), pool.c, &page, 1, 1, 1, 8};
+  EXPECT_STREQ(tkern_write_kv(k.c, {}, &both, nullptr, slots.c, nullptr, nullptr).message,
+               "pages: have both a pool and a list");
+}
+
 TEST(CStructs, ExecutorGetsTheTasks) {
   Array x(512, 512), y(512, 512);
   int tasks = 0;
