@@ -112,6 +112,27 @@ TEST(Merge, TakesEveryRankAndMixedFormats) {
   }
 }
 
+TEST(Merge, AnOutputLargerThanTheCachesHasTheSameBits) {
+  Random random(2);
+  constexpr int64_t kDim = 232;  // whole batches, whole vectors and, with 16 lanes, a part of one
+  for (const Format format : {Format::f32, Format::bf16}) {
+    const int64_t rows = (16 << 20) / row_bytes(format, kDim) + 1;
+    const Array a(format, random.normal({kDim})), b(format, random.normal({kDim}));
+    const Array a_log = filled(Format::f32, {rows}, 1), b_log = filled(Format::f32, {rows}, 2);
+    const auto merge_into = [&](const Array& out) {
+      const int64_t count = out.extents[0];
+      const AttentionPart parts[] = {{a.with_axis(0, count), a_log.slice(0, 0, count)},
+                                     {b.with_axis(0, count), b_log.slice(0, 0, count)}};
+      return backend::merge_attention(parts, 2, out);
+    };
+    const Array want(format, Shape{1, kDim}), out(format, Shape{rows, kDim}, {0, 16 / row_bytes(format, 1)});
+    ASSERT_OK(merge_into(want));
+    ASSERT_OK(merge_into(out));
+    for (const int64_t row : {int64_t{0}, rows / 2, rows - 1})
+      EXPECT_TRUE(same_bits(out.slice(0, row, 1), want));
+  }
+}
+
 struct MergeCall {
   Array part = filled(Format::f32, {3, 8}, 1);
   Array part_log = filled(Format::f32, {3}, 1);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tkern/cpu/simd/dispatch.h"
+#include "tkern/cpu/rows.h"
 #include "tkern/spec/merge.h"
 
 #define TKERN_KERNEL_FILE "tkern/cpu/merge-inl.h"
