@@ -141,5 +141,12 @@ TEST(WriteKv, BadArgumentsAreNamed) {
   });
 }
 
+TEST(WriteKv, AListWithNoHeadsCannotHaveMoreSlotsThanAnIndexHolds) {
+  const Page pages[4] = {};
+  EXPECT_REJECTED("k_pages: its size overflows",
+                  backend::write_kv(Array(Format::f32, Shape{1, 0, 8}), {},
+                                    PageList{pages, 4, 0, INT64_MAX - 1, 8}, AnyView{}, indices({0})));
+}
+
 }  // namespace
 }  // namespace tkern::test

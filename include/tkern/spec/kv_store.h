@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 
 #include "tkern/spec/kv.h"
 #include "tkern/spec/overlap.h"
@@ -95,10 +96,11 @@ TKERN_FN Status make_store(const char* name, const BasicPages<AnyViewType>& page
   TKERN_REQUIRE(list.count >= 0 && list.kv_heads >= 0 && list.page_size >= 0,
                 "%s: count, kv_heads and page_size must not be negative", name);
   TKERN_REQUIRE(list.pages != nullptr || list.count == 0, "%s: pages is null", name);
-  TKERN_REQUIRE(product_fits(list.kv_heads, list.page_size) &&
-                    product_fits(list.kv_heads * list.page_size, list.dim) &&
-                    product_fits(list.kv_heads * list.page_size * list.dim, list.count),
-                "%s: its size overflows", name);
+  int64_t elements = list.dim;
+  for (const int64_t extent : {list.kv_heads, list.page_size, list.count}) {
+    TKERN_REQUIRE(product_fits(elements, extent), "%s: its size overflows", name);
+    elements *= max_of(extent, 1);  // as in a pool, a 0 does not excuse the other extents
+  }
   store.pool = {nullptr, Format::f32, 4, {list.count, list.kv_heads, list.page_size, list.dim}, {}};
   store.list = list.pages;
   return {};
