@@ -1,5 +1,5 @@
 #include "precompiled.cuh"
-#include "tkern/cuda/decode/decode.cuh"
+#include "tkern/cuda/attention/decode/decode.cuh"
 
 namespace tkern::detail::gpu {
 

@@ -1,6 +1,6 @@
 #include "precompiled.cuh"
-#include "tkern/cuda/decode/merge.cuh"
-#include "tkern/cuda/decode/page_steps.cuh"
+#include "tkern/cuda/rows/merge.cuh"
+#include "tkern/cuda/rows/page_steps.cuh"
 #include "tkern/cuda/rows/softmax.cuh"
 
 namespace tkern::detail::gpu {

@@ -19,8 +19,10 @@ Status run_portably(const detail::AttentionArguments& common, MakeCall make_call
                     const Arguments&... arguments) {
   detail::AttentionCall call;
   TKERN_TRY(make_call(common, arguments..., call));
-  return detail::gpu::run_attention<detail::kFloatFormats>({call, common.scratch}, test_stream(),
-                                                           detail::gpu::PrefillKernel::portable);
+  detail::gpu::Device device{};
+  TKERN_TRY(detail::gpu::run<detail::kFloatFormats>(detail::gpu::DeviceQuery{device}, test_stream()));
+  device.hopper = false;
+  return detail::gpu::run_attention_on<detail::kFloatFormats>(device, {call, common.scratch}, test_stream());
 }
 
 constexpr detail::Memory kDevice = detail::Memory::device;

@@ -10,13 +10,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tkern/cuda/decode/choice.h"
+#include "tkern/cuda/attention/launch.h"
 #include "tkern/spec/attention_checks.h"
-
-#ifndef TKERN_CUDA_PRECOMPILED
-#include "tkern/cuda/decode/decode.cuh"
-#include "tkern/cuda/decode/prefill_entry.cuh"
-#endif
 
 namespace tkern::cuda {
 

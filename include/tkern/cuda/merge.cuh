@@ -5,7 +5,7 @@
 #include "tkern/spec/merge.h"
 
 #ifndef TKERN_CUDA_PRECOMPILED
-#include "tkern/cuda/decode/merge.cuh"
+#include "tkern/cuda/rows/merge.cuh"
 #endif
 
 namespace tkern::cuda {

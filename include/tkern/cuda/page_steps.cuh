@@ -6,7 +6,7 @@
 #include "tkern/spec/page_steps.h"
 
 #ifndef TKERN_CUDA_PRECOMPILED
-#include "tkern/cuda/decode/page_steps.cuh"
+#include "tkern/cuda/rows/page_steps.cuh"
 #endif
 
 namespace tkern::detail::gpu {

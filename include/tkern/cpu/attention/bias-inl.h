@@ -1,4 +1,4 @@
-// Everything between the scores and the softmax: visible ranges, masks, ALiBi and the soft cap.
+// The score policy of spec/score.h on vectors: visible ranges, masks, ALiBi and the soft cap.
 
 /// Rows that are computed together, and the keys that any and that all of them see.
 struct RowGroup {
@@ -37,17 +37,30 @@ inline void load_mask(const Byte* mask, Format format, int64_t first, int count,
   }
 }
 
+/// The terms of a vector of one row's biases. Keys count from the tile's first.
+struct BiasVector {
+  const float* mask;
+  Vec key, distance, slope, begin, end;
+  Vec value;
+
+  void add_mask() { value = load(mask); }
+  void add_alibi() { value = hn::NegMulAdd(slope, hn::Abs(hn::Sub(distance, key)), value); }
+  void hide_unseen() {
+    value = hn::IfThenElse(hn::And(hn::Ge(key, begin), hn::Lt(key, end)), value, splat(-kInfinity));
+  }
+};
+
 /// Unless it finds the tile skipped or plain, sets bias[row][kTileKeys] for the covered keys, up to a whole
 /// vector, with -inf for each hidden one.
 inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const RowGroup& group,
                       const KeyTile& tile, float* bias) {
-  if (tile.first >= group.any.end || tile.first + tile.count <= group.any.begin) return {0, false};
-  const auto keys = static_cast<int>(min_of(group.any.end - tile.first, tile.count));
+  const auto keys = static_cast<int>(clamp_to(group.any.end - tile.first, 0, tile.count));
+  const TileClass by_position = classify_range({tile.first, tile.first + keys}, group.any, group.all);
+  if (by_position == TileClass::hidden) return {0, false};
+  if (by_position == TileClass::plain && !has_bias(call)) return {keys, false};
+
   const bool masked = call.mask.present();
   const bool alibi = call.alibi_slopes.present();
-  if (!masked && !alibi && tile.first >= group.all.begin && tile.first + keys <= group.all.end)
-    return {keys, false};
-
   const Vec hidden = splat(-kInfinity);
   Mask any_seen = first_lanes(0);
   Mask any_biased = first_lanes(0);
@@ -63,9 +76,9 @@ inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const Row
     const Vec distance = splat(static_cast<float>(row.position - tile.position));
     for (int j = 0; j < keys; j += kLanes) {
       const Vec key = hn::Iota(Floats(), static_cast<float>(j));
-      Vec value = masked ? load(bias + j) : zeros();
-      if (alibi) value = hn::NegMulAdd(splat(row.slope), hn::Abs(hn::Sub(distance, key)), value);
-      value = hn::IfThenElse(hn::And(hn::Ge(key, begin), hn::Lt(key, end)), value, hidden);
+      BiasVector terms{bias + j, key, distance, splat(row.slope), begin, end, zeros()};
+      add_bias_terms(call, terms);
+      const Vec value = terms.value;
       store(value, bias + j);
       any_seen = hn::Or(any_seen, hn::Not(hn::Eq(value, hidden)));
       any_biased = hn::Or(any_biased,
@@ -75,21 +88,27 @@ inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const Row
   return {hn::AllFalse(Floats(), any_seen) ? 0 : keys, !hn::AllFalse(Floats(), any_biased)};
 }
 
-inline void cap_scores(float softcap, int count, float* scores) {
-  const Vec inverse = splat(1.0F / softcap);
-  for (int i = 0; i < count; i += kLanes) {
-    store(hn::Mul(tanh_of(hn::Mul(load(scores + i), inverse)), splat(softcap)), scores + i);
-  }
-}
+/// The steps of apply_score_rule on `count` scores. `bias` is null in a plain tile.
+struct ScoreRun {
+  float* scores;
+  int count;
+  const float* bias;
 
-/// A hidden key's score is replaced rather than added to, since it may be NaN.
-inline void add_bias(const float* bias, int count, float* scores) {
-  for (int i = 0; i < count; i += kLanes) {
-    const Vec added = load(bias + i);
-    store(hn::IfThenElse(hn::Eq(added, splat(-kInfinity)), added, hn::Add(load(scores + i), added)),
-          scores + i);
+  void cap(float limit) const {
+    const Vec inverse = splat(1.0F / limit);
+    for (int i = 0; i < count; i += kLanes)
+      store(hn::Mul(tanh_of(hn::Mul(load(scores + i), inverse)), splat(limit)), scores + i);
   }
-}
+
+  void add_bias() const {
+    if (bias == nullptr) return;
+    for (int i = 0; i < count; i += kLanes) {
+      const Vec added = load(bias + i);
+      store(hn::IfThenElse(hn::Eq(added, splat(-kInfinity)), added, hn::Add(load(scores + i), added)),
+            scores + i);
+    }
+  }
+};
 
 /// A weight of 0 does not silence a NaN, so the careful path points one row's hidden keys at zeros, which
 /// decode to zeros in every format.

@@ -41,8 +41,8 @@ class NarrowKernel : KernelBase {
     const int whole = coverage.keys / kLanes * kLanes;
     for (int64_t r = 0; r < group.count; ++r) {
       float* scores = scores_ + r * kTileKeys;
-      if (call_.softcap > 0.0F) cap_scores(call_.softcap, coverage.keys, scores);
-      if (coverage.biased) add_bias(bias + r * kTileKeys, coverage.keys, scores);
+      apply_score_rule(call_,
+                       ScoreRun{scores, coverage.keys, coverage.biased ? bias + r * kTileKeys : nullptr});
       if (whole == coverage.keys) continue;
       store(hn::IfThenElse(first_lanes(coverage.keys - whole), load(scores + whole), splat(-kInfinity)),
             scores + whole);

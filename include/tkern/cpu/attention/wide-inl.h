@@ -161,10 +161,11 @@ class WideKernel : KernelBase {
   }
 
   void adjust(const RowGroup& group, Coverage coverage, const float* bias) {
-    if (call_.softcap > 0.0F) cap_scores(call_.softcap, coverage.keys * kPanelRows, scores_);
-    if (!coverage.biased) return;
-    transpose(bias, kTileKeys, round_up(group.count, 4), round_up(coverage.keys, 4), transposed_, kPanelRows);
-    add_bias(transposed_, coverage.keys * kPanelRows, scores_);
+    if (coverage.biased)
+      transpose(bias, kTileKeys, round_up(group.count, 4), round_up(coverage.keys, 4), transposed_,
+                kPanelRows);
+    apply_score_rule(call_,
+                     ScoreRun{scores_, coverage.keys * kPanelRows, coverage.biased ? transposed_ : nullptr});
   }
 
   void weigh(const RowGroup& group, int keys) {

@@ -6,7 +6,7 @@
 
 #include "tkern/core/scratch.h"
 #include "tkern/cpu/attention/sizes.h"
-#include "tkern/spec/attention.h"
+#include "tkern/spec/score.h"
 
 namespace tkern::detail::cpu {
 

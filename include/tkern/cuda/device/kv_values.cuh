@@ -3,20 +3,12 @@
 
 #include <cstdint>
 
+#include "tkern/cuda/device/alignment.h"
 #include "tkern/cuda/device/numbers.cuh"
 #include "tkern/spec/kv_store.h"
 #include "tkern/spec/page_formats.h"
 
 namespace tkern::detail::gpu {
-
-/// Channels that a thread handles at once: 16 bytes of f16 or bf16.
-inline constexpr int kOctet = 8;
-
-TKERN_SHARED_FN constexpr bool is_float(Format format) { return format <= Format::bf16; }
-
-TKERN_SHARED_FN bool is_aligned(const void* address, uintptr_t bytes) {
-  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
-}
 
 /// Out of line, since it is long and only slow paths need it.
 [[maybe_unused]] __device__ __noinline__ static float value_at(const Byte* row, Format format, int channel,

@@ -14,6 +14,15 @@
 
 namespace tkern::detail::gpu {
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+inline constexpr bool kCompilingHopper = true;
+#else
+inline constexpr bool kCompilingHopper = false;
+#endif
+
+/// What is learned of a device is kept for so many of them.
+inline constexpr int kRememberedDevices = 64;
+
 /// The next kernel may start up. It still waits for this one to finish before it relies on memory.
 TKERN_DEVICE_FN void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
@@ -45,7 +54,6 @@ struct LaunchShape {
 template <auto Kernel>
 TKERN_FN Status prepare_kernel(bool& waits) {
   enum Known : int { unknown, serial, overlapping };
-  constexpr int kRememberedDevices = 64;
   static std::atomic<int> known[kRememberedDevices];
   int device = 0;
   TKERN_TRY(status_of(cudaGetDevice(&device), "find a device"));

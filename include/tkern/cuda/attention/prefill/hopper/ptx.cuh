@@ -1,0 +1,113 @@
+// The sm_90a instructions for barriers, bulk copies and register budgets.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include "tkern/cuda/attention/prefill/tiles.cuh"
+
+namespace tkern::detail::gpu::prefill {
+
+inline constexpr int kWarpgroupWarps = 4;
+inline constexpr int kWarpgroupSize = kWarpgroupWarps * kWarpSize;
+
+/// True in one lane of the warp. Unlike a test of the lane's number, it lets TMA be issued without a loop.
+TKERN_DEVICE_FN bool is_elected() {
+  uint32_t elected = 0;
+  asm volatile(
+      "{ .reg .pred chosen;\n"
+      "elect.sync _|chosen, 0xFFFFFFFF;\n"
+      "selp.u32 %0, 1, 0, chosen; }"
+      : "=r"(elected));
+  return elected != 0;
+}
+
+/// A barrier in shared memory. A phase ends when all its arrivals, and all the bytes they announced, are in.
+class Barrier {
+ public:
+  __device__ __forceinline__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+
+  __device__ __forceinline__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  /// One arrival for the whole warp. It is predicated: a branch would cost the loop its uniform registers.
+  __device__ __forceinline__ void arrive_once() {
+    __syncwarp();
+    asm volatile(
+        "{ .reg .pred first;\n"
+        "setp.eq.s32 first, %1, 0;\n"
+        "@first mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address()),
+        "r"(lane_index())
+        : "memory");
+  }
+
+  /// One thread announces `bytes` and arrives for all the lanes of its warp.
+  __device__ __forceinline__ void arrive_expecting(int bytes) {
+    asm volatile(
+        "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;\n"
+        "mbarrier.arrive.shared::cta.b64 _, [%0], 32;" ::"r"(address()),
+        "r"(bytes)
+        : "memory");
+  }
+
+  /// Waits for the end of the latest phase of this parity. A new barrier has just ended an odd one.
+  __device__ __forceinline__ void await(uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred over;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
+        "@!over bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+  [[nodiscard]] __device__ __forceinline__ uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+/// Makes this thread's writes to shared memory visible to wgmma and TMA.
+TKERN_DEVICE_FN void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// Copies the box that starts at [i0, i1, i2, channel] of a tensor, and counts its bytes at `barrier`. What
+/// lies outside the tensor arrives as zeros.
+TKERN_DEVICE_FN void copy_box(uint32_t target, const CUtensorMap& map, int i0, int i1, int i2, int channel,
+                              Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, "
+      "%5}], "
+      "[%6];" ::"r"(target),
+      "l"(&map), "r"(channel), "r"(i2), "r"(i1), "r"(i0), "r"(barrier.address())
+      : "memory");
+}
+
+TKERN_DEVICE_FN void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// The block's numbered barriers; 0 is __syncthreads.
+template <int Threads>
+TKERN_DEVICE_FN void sync_at(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
+}
+
+template <int Threads>
+TKERN_DEVICE_FN void arrive_at(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
+}
+
+template <int Registers>
+TKERN_DEVICE_FN void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+template <int Registers>
+TKERN_DEVICE_FN void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+}  // namespace tkern::detail::gpu::prefill
