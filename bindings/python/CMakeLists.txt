@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 nanobind_add_module(tkern_python NOMINSIZE NB_SUPPRESS_WARNINGS
-  src/arrays.cc src/attention_kernels.cc src/call.cc src/cpu_backend.cc src/lists.cc src/module.cc
+  src/arrays.cc src/attention_kernels.cc src/call.cc src/lists.cc src/module.cc
   src/page_kernels.cc src/rope_kernels.cc src/row_kernels.cc)
 target_link_libraries(tkern_python PRIVATE tkern::precompiled tkern_warnings OpenMP::OpenMP_CXX)
 target_compile_options(tkern_python PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O2>)
@@ -28,7 +28,7 @@ if(highway_type STREQUAL "SHARED_LIBRARY")
 endif()
 
 if(TKERN_HAS_CUDA)
-  target_sources(tkern_python PRIVATE src/cuda_backend.cc)
+  target_sources(tkern_python PRIVATE src/cuda_device.cc)
   target_compile_definitions(tkern_python PRIVATE TKERN_PYTHON_CUDA)
   target_link_libraries(tkern_python PRIVATE tkern::cuda_precompiled)
 endif()

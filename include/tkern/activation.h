@@ -2,7 +2,8 @@
 #pragma once
 
 #include "tkern/cpu/activation.h"
-#include "tkern/spec/activation.h"
+#include "tkern/cpu/backend.h"
+#include "tkern/seam/rows.h"
 
 namespace tkern {
 
@@ -14,10 +15,7 @@ namespace tkern {
 template <class Gate, class Up, class Y, detail::IfOutput<Y> = 0>
 TKERN_FN Status gated_activation(const Gate& gate, const Up& up, const Y& y, const GateOptions& options = {},
                                  const Executor& executor = {}) {
-  detail::GateCall call;
-  TKERN_TRY(detail::make_gate_call(gate, up, y, options, call));
-  detail::cpu::run<detail::floats_of<Gate, Up, Y>>(call, executor);
-  return {};
+  return detail::seam::gated_activation(detail::seam::Cpu{executor}, gate, up, y, options);
 }
 
 /// The same on a fused projection, whose first half is the gate.
@@ -27,10 +25,7 @@ TKERN_FN Status gated_activation(const Gate& gate, const Up& up, const Y& y, con
 template <class GateUp, class Y>
 TKERN_FN Status gated_activation(const GateUp& gate_up, const Y& y, const GateOptions& options = {},
                                  const Executor& executor = {}) {
-  detail::GateCall call;
-  TKERN_TRY(detail::make_fused_gate_call(gate_up, y, options, call));
-  detail::cpu::run<detail::floats_of<GateUp, Y>>(call, executor);
-  return {};
+  return detail::seam::gated_activation(detail::seam::Cpu{executor}, gate_up, y, options);
 }
 
 /// y = silu(gate) * up.

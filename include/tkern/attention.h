@@ -15,12 +15,12 @@
 #include <cstdint>
 
 #include "tkern/attention_plan.h"
+#include "tkern/cpu/backend.h"
 
 namespace tkern {
 namespace detail {
 
-TKERN_FN Status execute(const Status& planned, const AttentionPlan& plan, const Executor& executor) {
-  TKERN_TRY(planned);
+TKERN_FN void execute(const AttentionPlan& plan, const Executor& executor) {
   const cpu::Plan& steps = PlanAccess::state(plan).plan;
   const int workers = steps.workers;
   for_each_worker(executor, workers, [&](int worker) { run_attention(plan, worker, workers); });
@@ -28,31 +28,41 @@ TKERN_FN Status execute(const Status& planned, const AttentionPlan& plan, const 
     const int mergers = steps.merge_workers;
     for_each_worker(executor, mergers, [&](int worker) { finish_attention(plan, worker, mergers); });
   }
+}
+
+namespace seam {
+
+template <FormatSet Queries, FormatSet Keys, FormatSet Values>
+TKERN_FN Status attend(const Cpu& backend, AttentionFormats<Queries, Keys, Values> formats,
+                       const AttentionWork& work) {
+  AttentionPlan plan;
+  TKERN_TRY(Planner(thread_count(backend.executor), plan).run(formats, work));
+  execute(plan, backend.executor);
   return {};
 }
 
+TKERN_FN size_t attention_scratch(const Cpu& backend, const AttentionLimits& limits) {
+  return attention_scratch_bytes(limits, thread_count(backend.executor));
+}
+
+}  // namespace seam
 }  // namespace detail
 
 /// Shapes: q and out are [batch, head, token, dim]; k and v are [batch, kv head, key, dim].
-template <class K, class V>
-TKERN_FN Status attention(const ConstAnyView& q, const K& k, const V& v, const AnyView& out, Scratch scratch,
+template <class K, class V, class Q = ConstAnyView, class Out = AnyView>
+TKERN_FN Status attention(const Q& q, const K& k, const V& v, const Out& out, Scratch scratch,
                           const AttentionOptions& options = {}, const Executor& executor = {}) {
-  AttentionPlan plan;
-  const int threads = detail::thread_count(executor);
-  return detail::execute(plan_attention(q, k, v, out, scratch, options, threads, plan), plan, executor);
+  return detail::seam::attention(detail::seam::Cpu{executor}, q, k, v, out, scratch, options);
 }
 
 /// Sequences of different lengths that lie end to end.
 ///
 /// Shapes: q and out are [token, head, dim]; k and v are [key, kv head, dim].
-template <class K, class V>
-TKERN_FN Status ragged_attention(const ConstAnyView& q, const K& k, const V& v, const RaggedBatch& batch,
-                                 const AnyView& out, Scratch scratch, const AttentionOptions& options = {},
+template <class K, class V, class Q = ConstAnyView, class Out = AnyView>
+TKERN_FN Status ragged_attention(const Q& q, const K& k, const V& v, const RaggedBatch& batch, const Out& out,
+                                 Scratch scratch, const AttentionOptions& options = {},
                                  const Executor& executor = {}) {
-  AttentionPlan plan;
-  const int threads = detail::thread_count(executor);
-  return detail::execute(plan_ragged_attention(q, k, v, batch, out, scratch, options, threads, plan), plan,
-                         executor);
+  return detail::seam::ragged_attention(detail::seam::Cpu{executor}, q, k, v, batch, out, scratch, options);
 }
 
 /// Prefill chunks and decode tokens together, over a paged cache. Causal unless the options say otherwise.
@@ -60,14 +70,12 @@ TKERN_FN Status ragged_attention(const ConstAnyView& q, const K& k, const V& v, 
 /// Shapes: q and out are [token, head, dim], sequences end to end. The pages are views of
 ///         [page, kv head, slot, dim], or PageLists. Pass a pool of [page, slot, kv head, dim] as
 ///         `.transposed(1, 2)`.
-template <class KPages, class VPages>
-TKERN_FN Status paged_attention(const ConstAnyView& q, const KPages& k_pages, const VPages& v_pages,
-                                const PageTable& table, const AnyView& out, Scratch scratch,
+template <class KPages, class VPages, class Q = ConstAnyView, class Out = AnyView>
+TKERN_FN Status paged_attention(const Q& q, const KPages& k_pages, const VPages& v_pages,
+                                const PageTable& table, const Out& out, Scratch scratch,
                                 const AttentionOptions& options = {}, const Executor& executor = {}) {
-  AttentionPlan plan;
-  const int threads = detail::thread_count(executor);
-  return detail::execute(
-      plan_paged_attention(q, k_pages, v_pages, table, out, scratch, options, threads, plan), plan, executor);
+  return detail::seam::paged_attention(detail::seam::Cpu{executor}, q, k_pages, v_pages, table, out, scratch,
+                                       options);
 }
 
 /// Each query token attends to its own list of blocks. Causal unless the options say otherwise.
@@ -76,15 +84,12 @@ TKERN_FN Status paged_attention(const ConstAnyView& q, const KPages& k_pages, co
 ///         empty or leave gaps, but must not overlap. The keys of a mask or of page_mass are counted in
 ///         position order, without the gaps. Neighboring tokens that name the very same array of blocks are
 ///         one sequence, and read each block once.
-template <class K, class V>
-TKERN_FN Status block_attention(const ConstAnyView& q, const BlockList<K, V>* lists, int64_t list_count,
-                                int64_t kv_heads, const AnyView& out, Scratch scratch,
+template <class K, class V, class Q = ConstAnyView, class Out = AnyView>
+TKERN_FN Status block_attention(const Q& q, const BlockList<K, V>* lists, int64_t list_count,
+                                int64_t kv_heads, const Out& out, Scratch scratch,
                                 const AttentionOptions& options = {}, const Executor& executor = {}) {
-  AttentionPlan plan;
-  const int threads = detail::thread_count(executor);
-  return detail::execute(
-      plan_block_attention(q, lists, list_count, kv_heads, out, scratch, options, threads, plan), plan,
-      executor);
+  return detail::seam::block_attention(detail::seam::Cpu{executor}, q, lists, list_count, kv_heads, out,
+                                       scratch, options);
 }
 
 }  // namespace tkern

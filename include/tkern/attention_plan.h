@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "tkern/cpu/attention.h"
-#include "tkern/spec/attention_checks.h"
+#include "tkern/seam/attention.h"
 
 namespace tkern {
 
@@ -50,19 +50,34 @@ TKERN_FN size_t attention_scratch_bytes(const AttentionLimits& limits, int threa
 
 namespace detail {
 
-template <FormatSet Keys, FormatSet Values>
-TKERN_FN Status complete_plan(const Status& checked, const Scratch& scratch, int threads,
-                              AttentionPlan& plan) {
-  PlanState& state = PlanAccess::state(plan);
-  state.launch = nullptr;
-  TKERN_TRY(checked);
-  TKERN_REQUIRE(threads >= 1, "threads: must be positive, not %d", threads);
-  TKERN_TRY(cpu::make_plan(scratch, threads, cpu::target_info().lanes, state.plan));
-  state.launch = cpu::run<Keys, Values, cpu::AttentionStep>;
-  return {};
-}
+namespace seam {
 
-TKERN_FN AttentionCall& fresh_call(AttentionPlan& plan) { return PlanAccess::state(plan).plan.call = {}; }
+/// A back end that stops at the plan. It drops the old plan first, so that no failure leaves that runnable.
+class Planner {
+ public:
+  static constexpr Memory kMemory = Memory::host;
+
+  TKERN_HOST_MEMBER Planner(int threads, AttentionPlan& plan)
+      : threads_(threads), state_(PlanAccess::state(plan)) {
+    state_.launch = nullptr;
+  }
+
+  template <FormatSet Queries, FormatSet Keys, FormatSet Values>
+  TKERN_HOST_MEMBER Status run(AttentionFormats<Queries, Keys, Values> /*formats*/,
+                               const AttentionWork& work) const {
+    TKERN_REQUIRE(threads_ >= 1, "threads: must be positive, not %d", threads_);
+    state_.plan.call = work.call;
+    TKERN_TRY(cpu::make_plan(work.scratch, threads_, cpu::target_info().lanes, state_.plan));
+    state_.launch = cpu::run<Keys, Values, cpu::AttentionStep>;
+    return {};
+  }
+
+ private:
+  int threads_;
+  PlanState& state_;
+};
+
+}  // namespace seam
 
 TKERN_FN void launch(const AttentionPlan& plan, cpu::Phase phase, int thread, int threads) {
   const PlanState& state = PlanAccess::state(plan);
@@ -71,44 +86,34 @@ TKERN_FN void launch(const AttentionPlan& plan, cpu::Phase phase, int thread, in
 
 }  // namespace detail
 
-template <class K, class V>
-TKERN_FN Status plan_attention(const ConstAnyView& q, const K& k, const V& v, const AnyView& out,
-                               Scratch scratch, const AttentionOptions& options, int threads,
-                               AttentionPlan& plan) {
-  return detail::complete_plan<detail::kv_formats_of<K>, detail::kv_formats_of<V>>(
-      detail::make_dense_call({q, out, scratch, options, detail::Memory::host}, k, v,
-                              detail::fresh_call(plan)),
-      scratch, threads, plan);
+template <class K, class V, class Q = ConstAnyView, class Out = AnyView>
+TKERN_FN Status plan_attention(const Q& q, const K& k, const V& v, const Out& out, Scratch scratch,
+                               const AttentionOptions& options, int threads, AttentionPlan& plan) {
+  return detail::seam::attention(detail::seam::Planner(threads, plan), q, k, v, out, scratch, options);
 }
 
-template <class K, class V>
-TKERN_FN Status plan_ragged_attention(const ConstAnyView& q, const K& k, const V& v, const RaggedBatch& batch,
-                                      const AnyView& out, Scratch scratch, const AttentionOptions& options,
+template <class K, class V, class Q = ConstAnyView, class Out = AnyView>
+TKERN_FN Status plan_ragged_attention(const Q& q, const K& k, const V& v, const RaggedBatch& batch,
+                                      const Out& out, Scratch scratch, const AttentionOptions& options,
                                       int threads, AttentionPlan& plan) {
-  return detail::complete_plan<detail::kv_formats_of<K>, detail::kv_formats_of<V>>(
-      detail::make_ragged_call({q, out, scratch, options, detail::Memory::host}, k, v, batch,
-                               detail::fresh_call(plan)),
-      scratch, threads, plan);
+  return detail::seam::ragged_attention(detail::seam::Planner(threads, plan), q, k, v, batch, out, scratch,
+                                        options);
 }
 
-template <class KPages, class VPages>
-TKERN_FN Status plan_paged_attention(const ConstAnyView& q, const KPages& k_pages, const VPages& v_pages,
-                                     const PageTable& table, const AnyView& out, Scratch scratch,
+template <class KPages, class VPages, class Q = ConstAnyView, class Out = AnyView>
+TKERN_FN Status plan_paged_attention(const Q& q, const KPages& k_pages, const VPages& v_pages,
+                                     const PageTable& table, const Out& out, Scratch scratch,
                                      const AttentionOptions& options, int threads, AttentionPlan& plan) {
-  return detail::complete_plan<detail::kv_formats_of<KPages>, detail::kv_formats_of<VPages>>(
-      detail::make_paged_call({q, out, scratch, options, detail::Memory::host}, k_pages, v_pages, table,
-                              detail::fresh_call(plan)),
-      scratch, threads, plan);
+  return detail::seam::paged_attention(detail::seam::Planner(threads, plan), q, k_pages, v_pages, table, out,
+                                       scratch, options);
 }
 
-template <class K, class V>
-TKERN_FN Status plan_block_attention(const ConstAnyView& q, const BlockList<K, V>* lists, int64_t list_count,
-                                     int64_t kv_heads, const AnyView& out, Scratch scratch,
+template <class K, class V, class Q = ConstAnyView, class Out = AnyView>
+TKERN_FN Status plan_block_attention(const Q& q, const BlockList<K, V>* lists, int64_t list_count,
+                                     int64_t kv_heads, const Out& out, Scratch scratch,
                                      const AttentionOptions& options, int threads, AttentionPlan& plan) {
-  return detail::complete_plan<detail::block_formats<K>, detail::block_formats<V>>(
-      detail::make_block_call({q, out, scratch, options, detail::Memory::host}, lists, list_count, kv_heads,
-                              detail::fresh_call(plan)),
-      scratch, threads, plan);
+  return detail::seam::block_attention(detail::seam::Planner(threads, plan), q, lists, list_count, kv_heads,
+                                       out, scratch, options);
 }
 
 /// Computes this thread's share. Call it once for each `thread` in [0, threads), at the same time or not.

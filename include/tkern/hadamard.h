@@ -1,8 +1,9 @@
 // The Walsh-Hadamard rotation, which spreads outlier channels before K is compressed.
 #pragma once
 
+#include "tkern/cpu/backend.h"
 #include "tkern/cpu/hadamard.h"
-#include "tkern/spec/hadamard.h"
+#include "tkern/seam/rows.h"
 
 namespace tkern {
 
@@ -16,10 +17,7 @@ namespace tkern {
 /// Aliasing: `y` may be exactly `x`.
 template <class X, class Y>
 TKERN_FN Status hadamard(const X& x, const Y& y, const Executor& executor = {}) {
-  detail::HadamardCall call;
-  TKERN_TRY(detail::make_hadamard_call(x, y, call));
-  detail::cpu::run<detail::floats_of<X, Y>>(call, executor);
-  return {};
+  return detail::seam::hadamard(detail::seam::Cpu{executor}, x, y);
 }
 
 }  // namespace tkern

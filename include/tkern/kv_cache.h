@@ -1,8 +1,9 @@
 // Writing K and V into a cache, and converting between storage formats.
 #pragma once
 
+#include "tkern/cpu/backend.h"
 #include "tkern/cpu/kv_write.h"
-#include "tkern/spec/kv_write.h"
+#include "tkern/seam/cache.h"
 
 namespace tkern {
 
@@ -15,15 +16,11 @@ namespace tkern {
 ///           block is a pool with one page for each sequence. Slot -1 skips its token; of two tokens with one
 ///           slot the later stays. Where V lies inside K, pass AnyView{} for `v` and `v_pages`.
 /// Aliasing: none.
-template <class K, class V, class KPages, class VPages>
+template <class K, class V = ConstAnyView, class KPages, class VPages = AnyView, class Slots = ConstAnyView>
 TKERN_FN Status write_kv(const K& k, const V& v, const KPages& k_pages, const VPages& v_pages,
-                         const ConstAnyView& slots, const KvWriteOptions& options = {},
+                         const Slots& slots, const KvWriteOptions& options = {},
                          const Executor& executor = {}) {
-  detail::KvWriteCall call;
-  TKERN_TRY(detail::make_kv_write_call(k, v, k_pages, v_pages, slots, options, detail::Memory::host, call));
-  detail::cpu::run<detail::floats_of<K> | detail::floats_of<V>,
-                   detail::kv_formats_of<KPages> | detail::kv_formats_of<VPages>>(call, executor);
-  return {};
+  return detail::seam::write_kv(detail::seam::Cpu{executor}, k, v, k_pages, v_pages, slots, options);
 }
 
 /// Copies rows from one format to another: quantizes, dequantizes, or re-encodes a page.
@@ -34,10 +31,7 @@ TKERN_FN Status write_kv(const K& k, const V& v, const KPages& k_pages, const VP
 template <class Source, class Target>
 TKERN_FN Status convert(const Source& source, const Target& target, const ConvertOptions& options = {},
                         const Executor& executor = {}) {
-  detail::ConvertCall call;
-  TKERN_TRY(detail::make_convert_call(source, target, options, detail::Memory::host, call));
-  detail::cpu::run<detail::kv_formats_of<Source>, detail::kv_formats_of<Target>>(call, executor);
-  return {};
+  return detail::seam::convert(detail::seam::Cpu{executor}, source, target, options);
 }
 
 }  // namespace tkern

@@ -1,8 +1,9 @@
 // The linear projection, on weights as a checkpoint stores them.
 #pragma once
 
+#include "tkern/cpu/backend.h"
 #include "tkern/cpu/linear.h"
-#include "tkern/spec/linear.h"
+#include "tkern/seam/rows.h"
 
 namespace tkern {
 
@@ -13,13 +14,10 @@ namespace tkern {
 /// Shapes:   x is [..., inputs], weight [outputs, inputs] and y [..., outputs], each in any float format.
 /// Aliasing: none.
 /// Bits:     a row's result does not depend on the threads, nor on how many rows the call has.
-template <class Weight>
-TKERN_FN Status linear(const ConstAnyView& x, const Weight& weight, const AnyView& y,
-                       const LinearOptions& options = {}, const Executor& executor = {}) {
-  detail::LinearCall call;
-  TKERN_TRY(detail::make_linear_call(x, weight, y, options, call));
-  detail::cpu::run<detail::floats_of<Weight>>(call, executor);
-  return {};
+template <class Weight, class X = ConstAnyView, class Y = AnyView>
+TKERN_FN Status linear(const X& x, const Weight& weight, const Y& y, const LinearOptions& options = {},
+                       const Executor& executor = {}) {
+  return detail::seam::linear(detail::seam::Cpu{executor}, x, weight, y, options);
 }
 
 }  // namespace tkern

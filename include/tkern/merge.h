@@ -1,8 +1,9 @@
 // Merging attention that was computed over separate sets of keys.
 #pragma once
 
+#include "tkern/cpu/backend.h"
 #include "tkern/cpu/merge.h"
-#include "tkern/spec/merge.h"
+#include "tkern/seam/parts.h"
 
 namespace tkern {
 
@@ -15,13 +16,10 @@ namespace tkern {
 ///           absent `log_sum_exp` is not stored. A part whose log-sum-exp is -inf is empty and is not read;
 ///           if all are, the result is 0 and -inf. Give sinks to exactly one part.
 /// Aliasing: `out` and `log_sum_exp` may be exactly a part's.
-template <class Out>
+template <class Out, class LogSumExp = AnyView>
 TKERN_FN Status merge_attention(const AttentionPart* parts, int64_t count, const Out& out,
-                                const AnyView& log_sum_exp = {}, const Executor& executor = {}) {
-  detail::MergeCall call;
-  TKERN_TRY(detail::make_merge_call(parts, count, out, log_sum_exp, call));
-  detail::cpu::run<detail::floats_of<Out>>(call, executor);
-  return {};
+                                const LogSumExp& log_sum_exp = {}, const Executor& executor = {}) {
+  return detail::seam::merge_attention(detail::seam::Cpu{executor}, parts, count, out, log_sum_exp);
 }
 
 }  // namespace tkern

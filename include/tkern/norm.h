@@ -1,8 +1,9 @@
 // RMSNorm and its fused forms.
 #pragma once
 
+#include "tkern/cpu/backend.h"
 #include "tkern/cpu/norm.h"
-#include "tkern/spec/norm.h"
+#include "tkern/seam/rows.h"
 
 namespace tkern {
 
@@ -16,10 +17,7 @@ namespace tkern {
 template <class X, class Weight, class Y>
 TKERN_FN Status rms_norm(const X& x, const Weight& weight, const Y& y, const NormOptions& options = {},
                          const Executor& executor = {}) {
-  detail::NormCall call;
-  TKERN_TRY(detail::make_norm_call({x, {}, {}, weight, {}, y}, options, call));
-  detail::cpu::run<detail::floats_of<X, Y>, detail::floats_of<Weight>>(call, executor);
-  return {};
+  return detail::seam::rms_norm(detail::seam::Cpu{executor}, x, weight, y, options);
 }
 
 /// Adds a residual and normalizes the result, in one pass over memory.
@@ -34,10 +32,7 @@ TKERN_FN Status rms_norm(const X& x, const Weight& weight, const Y& y, const Nor
 template <class X, class Update, class Weight, class Y>
 TKERN_FN Status add_rms_norm(const X& x, const Update& update, const Weight& weight, const AnyView& sum,
                              const Y& y, const NormOptions& options = {}, const Executor& executor = {}) {
-  detail::NormCall call;
-  TKERN_TRY(detail::make_norm_call({x, update, {}, weight, sum, y}, options, call, detail::NormKind::add));
-  detail::cpu::run<detail::floats_of<X, Update, Y>, detail::floats_of<Weight>>(call, executor);
-  return {};
+  return detail::seam::add_rms_norm(detail::seam::Cpu{executor}, x, update, weight, sum, y, options);
 }
 
 /// Normalizes each row and gates it, as Gated DeltaNet layers do.
@@ -49,10 +44,7 @@ TKERN_FN Status add_rms_norm(const X& x, const Update& update, const Weight& wei
 template <class X, class Gate, class Weight, class Y>
 TKERN_FN Status gated_rms_norm(const X& x, const Gate& gate, const Weight& weight, const Y& y,
                                const NormOptions& options = {}, const Executor& executor = {}) {
-  detail::NormCall call;
-  TKERN_TRY(detail::make_norm_call({x, {}, gate, weight, {}, y}, options, call, detail::NormKind::gated));
-  detail::cpu::run<detail::floats_of<X, Gate, Y>, detail::floats_of<Weight>>(call, executor);
-  return {};
+  return detail::seam::gated_rms_norm(detail::seam::Cpu{executor}, x, gate, weight, y, options);
 }
 
 /// The residual connection.
@@ -63,10 +55,7 @@ TKERN_FN Status gated_rms_norm(const X& x, const Gate& gate, const Weight& weigh
 /// Aliasing: `sum` may be exactly `x` or `update`.
 template <class X, class Update, class Sum>
 TKERN_FN Status add(const X& x, const Update& update, const Sum& sum, const Executor& executor = {}) {
-  detail::AddCall call;
-  TKERN_TRY(detail::make_add_call(x, update, sum, call));
-  detail::cpu::run<detail::floats_of<X, Update, Sum>>(call, executor);
-  return {};
+  return detail::seam::add(detail::seam::Cpu{executor}, x, update, sum);
 }
 
 }  // namespace tkern

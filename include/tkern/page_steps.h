@@ -3,22 +3,11 @@
 // only a source file that calls them compiles them.
 #pragma once
 
+#include "tkern/cpu/backend.h"
 #include "tkern/cpu/page_steps.h"
-#include "tkern/spec/page_steps.h"
+#include "tkern/seam/parts.h"
 
 namespace tkern {
-namespace detail {
-
-template <class>
-TKERN_FN Status run_page_step(PageStep step, const PageStepArguments& arguments,
-                              const PageStepOptions& options, const Executor& executor) {
-  PageStepCall call;
-  TKERN_TRY(make_page_step_call(step, arguments, options, Memory::host, call));
-  cpu::run<kKvFormats, kKvFormats>(call, executor);
-  return {};
-}
-
-}  // namespace detail
 
 /// Scores every token of the pages, in their order, for every query.
 ///
@@ -26,11 +15,10 @@ TKERN_FN Status run_page_step(PageStep step, const PageStepArguments& arguments,
 ///
 /// Shapes:   q is [query, head, dim] in a float format; logits is f32 [query, head, all tokens].
 /// Aliasing: none.
-template <class Q>
-TKERN_FN Status score_pages(const Q& q, const PageViews& key_pages, const AnyView& logits,
+template <class Q, class Logits = AnyView>
+TKERN_FN Status score_pages(const Q& q, const PageViews& key_pages, const Logits& logits,
                             const PageStepOptions& options = {}, const Executor& executor = {}) {
-  return detail::run_page_step<Q>(detail::PageStep::score, {q, key_pages, {}, logits, {}, {}}, options,
-                                  executor);
+  return detail::seam::score_pages(detail::seam::Cpu{executor}, q, key_pages, logits, options);
 }
 
 /// Adds the weighted values of the pages to an accumulator.
@@ -39,11 +27,10 @@ TKERN_FN Status score_pages(const Q& q, const PageViews& key_pages, const AnyVie
 ///
 /// Shapes:   weights is f32 [query, head, all tokens]; out is f32 [query, head, dim].
 /// Aliasing: none.
-template <class Weights>
-TKERN_FN Status mix_pages(const Weights& weights, const PageViews& value_pages, const AnyView& out,
+template <class Weights, class Out = AnyView>
+TKERN_FN Status mix_pages(const Weights& weights, const PageViews& value_pages, const Out& out,
                           const PageStepOptions& options = {}, const Executor& executor = {}) {
-  return detail::run_page_step<Weights>(detail::PageStep::mix, {{}, {}, value_pages, {}, weights, out},
-                                        options, executor);
+  return detail::seam::mix_pages(detail::seam::Cpu{executor}, weights, value_pages, out, options);
 }
 
 /// Attention of every query over all the pages, with its intermediate results. Scores the pages whose logits
@@ -51,12 +38,12 @@ TKERN_FN Status mix_pages(const Weights& weights, const PageViews& value_pages, 
 ///
 /// Shapes:   as above, with one value page of the same length for each key page. `out` is overwritten.
 /// Aliasing: `weights` may be exactly `logits`.
-template <class Q>
+template <class Q, class Logits = AnyView, class Weights = AnyView, class Out = AnyView>
 TKERN_FN Status decode_step(const Q& q, const PageViews& key_pages, const PageViews& value_pages,
-                            const AnyView& logits, const AnyView& weights, const AnyView& out,
+                            const Logits& logits, const Weights& weights, const Out& out,
                             const PageStepOptions& options = {}, const Executor& executor = {}) {
-  return detail::run_page_step<Q>(detail::PageStep::decode, {q, key_pages, value_pages, logits, weights, out},
-                                  options, executor);
+  return detail::seam::decode_step(detail::seam::Cpu{executor}, q, key_pages, value_pages, logits, weights,
+                                   out, options);
 }
 
 }  // namespace tkern

@@ -1,8 +1,9 @@
 // Everything between the QKV projection and attention, in one pass.
 #pragma once
 
+#include "tkern/cpu/backend.h"
 #include "tkern/cpu/prepare.h"
-#include "tkern/spec/prepare.h"
+#include "tkern/seam/cache.h"
 
 namespace tkern {
 
@@ -16,17 +17,15 @@ namespace tkern {
 ///           pass `{}` for a layer without RoPE. The pages and slots are as in `write_kv`.
 /// Aliasing: `q_out` may be exactly `q`. k and v are only read.
 /// Accuracy: the same bits as the separate calls.
-template <class Q, class K, class V, class QOut, class KPages, class VPages>
-TKERN_FN Status prepare_attention(const Q& q, const K& k, const V& v, const ConstAnyView& cos,
-                                  const ConstAnyView& sin, const ConstAnyView& positions, const QOut& q_out,
-                                  const KPages& k_pages, const VPages& v_pages, const ConstAnyView& slots,
+template <class Q, class K, class V = ConstAnyView, class QOut, class KPages, class VPages = AnyView,
+          class Cos = ConstAnyView, class Sin = ConstAnyView, class Positions = ConstAnyView,
+          class Slots = ConstAnyView>
+TKERN_FN Status prepare_attention(const Q& q, const K& k, const V& v, const Cos& cos, const Sin& sin,
+                                  const Positions& positions, const QOut& q_out, const KPages& k_pages,
+                                  const VPages& v_pages, const Slots& slots,
                                   const PrepareOptions& options = {}, const Executor& executor = {}) {
-  detail::PrepareCall call;
-  TKERN_TRY(detail::make_prepare_call({q, k, v, cos, sin, positions, q_out, k_pages, v_pages, slots}, options,
-                                      detail::Memory::host, call));
-  detail::cpu::run<detail::floats_of<Q, K, V, QOut>,
-                   detail::kv_formats_of<KPages> | detail::kv_formats_of<VPages>>(call, executor);
-  return {};
+  return detail::seam::prepare_attention(detail::seam::Cpu{executor}, q, k, v, cos, sin, positions, q_out,
+                                         k_pages, v_pages, slots, options);
 }
 
 }  // namespace tkern

@@ -1,8 +1,9 @@
 // Scaled, masked softmax.
 #pragma once
 
+#include "tkern/cpu/backend.h"
 #include "tkern/cpu/softmax.h"
-#include "tkern/spec/softmax.h"
+#include "tkern/seam/rows.h"
 
 namespace tkern {
 
@@ -16,10 +17,7 @@ namespace tkern {
 template <class Scores, class Y>
 TKERN_FN Status softmax(const Scores& scores, const Y& y, const SoftmaxOptions& options = {},
                         const Executor& executor = {}) {
-  detail::SoftmaxCall call;
-  TKERN_TRY(detail::make_softmax_call(scores, y, options, call));
-  detail::cpu::run<detail::floats_of<Scores, Y>>(call, executor);
-  return {};
+  return detail::seam::softmax(detail::seam::Cpu{executor}, scores, y, options);
 }
 
 }  // namespace tkern

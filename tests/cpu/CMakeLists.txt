@@ -9,3 +9,18 @@ add_executable(cpu_tests ${cpu_sources})
 target_compile_options(cpu_tests PRIVATE -O0)
 target_link_libraries(cpu_tests PRIVATE tkern_cases tkern_cpu_test_main tkern_warnings)
 add_test(NAME Cpu.CasesOnEverySimdTarget COMMAND cpu_tests --gtest_brief=1)
+
+# Passes if that mistake of misuse/views.cc gives a static_assert that starts with `message`, and no other error.
+function(add_view_error_test name mistake message)
+  add_test(NAME Views.${name}IsOneError COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -DMISTAKE=${mistake}
+    -DTKERN_PRECOMPILED -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/misuse/views.cc)
+  set_tests_properties(Views.${name}IsOneError PROPERTIES
+    PASS_REGULAR_EXPRESSION "error: static.assert[^\n]*${message}" FAIL_REGULAR_EXPRESSION "error: .*error: ")
+endfunction()
+
+add_view_error_test(Double 1 "x: must be a view of float, f16 or bf16")
+add_view_error_test(MixedTypes 2 "y: must be a writable view with the element type and rank of x")
+add_view_error_test(ConstOutput 3 "y: must be a writable view")
+add_view_error_test(WrongRank 4 "q: must be a view of float, f16 or bf16, of rank 4")
+add_view_error_test(FloatPositions 5 "positions: must be a view of int32_t or int64_t")
+add_view_error_test(BarePointer 6 "weight: must be a view")

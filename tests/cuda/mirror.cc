@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "support/backend.h"
+#include "support/backend_attention.h"
 
 namespace tkern::test {
 namespace {
@@ -132,6 +132,41 @@ const BlockList<void>* Mirror::operator()(const BlockList<void>* lists, int64_t 
     }
   }
   return static_cast<const BlockList<void>*>(upload(twins.data(), twins.size() * sizeof(twins[0])));
+}
+
+backend::Counted<BlockList<void>> Mirror::operator()(const backend::Counted<BlockList<void>>& lists) {
+  return {(*this)(lists.items, lists.count), lists.count};
+}
+
+backend::Counted<AttentionPart> Mirror::operator()(const backend::Counted<AttentionPart>& parts) {
+  if (!is_readable(parts.items, parts.count)) return parts;
+  parts_.assign(parts.items, parts.items + parts.count);
+  for (AttentionPart& part : parts_) part = {(*this)(part.out), (*this)(part.log_sum_exp)};
+  return {parts_.data(), parts.count};
+}
+
+Scratch Mirror::operator()(const backend::ScratchFor& wanted) {
+  return scratch(backend::attention_scratch_bytes(wanted.limits));
+}
+
+RaggedBatch Mirror::operator()(const RaggedBatch& batch) {
+  return {(*this)(batch.query_starts), (*this)(batch.key_starts)};
+}
+
+SoftmaxOptions Mirror::operator()(SoftmaxOptions options) {
+  return options.mask = (*this)(options.mask), options;
+}
+
+KvWriteOptions Mirror::operator()(const KvWriteOptions& options) { return {(*this)(options.fp8_scales)}; }
+
+ConvertOptions Mirror::operator()(const ConvertOptions& options) {
+  return {(*this)(options.source_scales), (*this)(options.target_scales)};
+}
+
+PrepareOptions Mirror::operator()(PrepareOptions options) {
+  for (ConstAnyView* view : {&options.q_norm_weight, &options.k_norm_weight}) *view = (*this)(*view);
+  options.fp8_scales = (*this)(options.fp8_scales);
+  return options;
 }
 
 Scratch Mirror::scratch(size_t bytes) {

@@ -11,7 +11,9 @@
 
 #include "support/allocation.h"
 #include "support/array.h"
+#include "support/backend_arguments.h"
 #include "tkern/layers/arguments.h"
+#include "tkern/spec/merge.h"
 #include "tkern/spec/page_steps.h"
 #include "tkern/spec/prepare.h"
 #include "tkern/spec/softmax.h"
@@ -45,6 +47,22 @@ class Mirror {
   detail::Pages operator()(const detail::Pages& pages);
   detail::ConstPages operator()(const detail::ConstPages& pages);
   const BlockList<void>* operator()(const BlockList<void>* lists, int64_t count);
+  backend::Counted<BlockList<void>> operator()(const backend::Counted<BlockList<void>>& lists);
+  backend::Counted<AttentionPart> operator()(const backend::Counted<AttentionPart>& parts);
+  Scratch operator()(const backend::ScratchFor& wanted);
+  RaggedBatch operator()(const RaggedBatch& batch);
+  SoftmaxOptions operator()(SoftmaxOptions options);
+  KvWriteOptions operator()(const KvWriteOptions& options);
+  ConvertOptions operator()(const ConvertOptions& options);
+  PrepareOptions operator()(PrepareOptions options);
+
+  // These name no device memory.
+  int64_t operator()(int64_t number) { return number; }
+  NormOptions operator()(const NormOptions& options) { return options; }
+  GateOptions operator()(const GateOptions& options) { return options; }
+  RopeOptions operator()(const RopeOptions& options) { return options; }
+  RopeConfig operator()(const RopeConfig& config) { return config; }
+  RopeFrequencies operator()(const RopeFrequencies& frequencies) { return frequencies; }
 
   /// `bytes` (or backend::settings().scratch_bytes) of NaN at an odd address, between markers.
   Scratch scratch(size_t bytes);
@@ -61,6 +79,7 @@ class Mirror {
   std::map<const Allocation*, uint8_t*> twins_;
   std::vector<void*> memory_;
   std::vector<std::vector<ConstAnyView>> views_;
+  std::vector<AttentionPart> parts_;
   uint8_t* scratch_ = nullptr;
   size_t scratch_bytes_ = 0;
 };

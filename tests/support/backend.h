@@ -1,5 +1,5 @@
-// The seam between the case list and a back end. tests/cpu and tests/cuda each define everything that the
-// backend*.h headers declare.
+// What the case list asks of a back end. backend-inl.h defines the operations once, for tests/cpu and
+// tests/cuda to include.
 //
 // Each function is the public operation of its name, without scratch and without executor or stream. It takes
 // host pointers into test arrays (support/allocation.h) and has finished when it returns. Its scratch is full

@@ -59,8 +59,10 @@ void attention(Call& call) {
   const AnyView kv_lens = call.optional_input("kv_lens"), out = call.output("out");
   AttentionOptions options = read_options(call, {k.scale, v.scale});
   options.kv_lens = kv_lens;
-  call.run(&Backend::attention, q, k.view, v.view, out, limits_of(q, out, q.extents[0], k.view.extents[2]),
-           options);
+  const AttentionLimits limits = limits_of(q, out, q.extents[0], k.view.extents[2]);
+  call.run([&](const auto& device) {
+    return seam::attention(device, q, k.view, v.view, out, device.scratch(limits), options);
+  });
 }
 
 void ragged_attention(Call& call) {
@@ -69,18 +71,15 @@ void ragged_attention(Call& call) {
   const RaggedBatch batch{call.optional_input("query_lens"), call.input("kv_lens")};
   const AnyView out = call.output("out");
   const AttentionLimits limits = limits_of(q, out, batch.key_starts.extents[0] - 1, k.view.extents[0]);
-  call.run(&Backend::ragged_attention, q, k.view, v.view, batch, out, limits,
-           read_options(call, {k.scale, v.scale}));
-}
-
-ConstPages read_only(const Pages& pages) {
-  return pages.listed ? ConstPages(pages.list) : ConstPages(pages.pool);
+  const AttentionOptions options = read_options(call, {k.scale, v.scale});
+  call.run([&](const auto& device) {
+    return seam::ragged_attention(device, q, k.view, v.view, batch, out, device.scratch(limits), options);
+  });
 }
 
 void paged_attention(Call& call) {
   const AnyView q = call.input("q");
-  const PageArgument k = read_pages(call, "k_pages", Access::read),
-                     v = read_pages(call, "v_pages", Access::read);
+  PageArgument k = read_pages(call, "k_pages", Access::read), v = read_pages(call, "v_pages", Access::read);
   const PageTable table{call.input("block_table"), call.optional_input("kv_lens"),
                         call.optional_input("query_lens"), call.optional_input("page_starts"),
                         call.optional_input("last_page_lens")};
@@ -89,8 +88,12 @@ void paged_attention(Call& call) {
       table.page_starts.present() ? table.page_starts.extents[0] - 1 : table.pages.extents[0];
   const int64_t page_size = k.pages.listed ? k.pages.list.page_size : k.pages.pool.extents[2];
   const int64_t keys = product(table.pages.extents[table.pages.rank - 1], page_size);
-  call.run(&Backend::paged_attention, q, read_only(k.pages), read_only(v.pages), table, out,
-           limits_of(q, out, sequences, keys), read_options(call, {k.scale, v.scale}));
+  const AttentionOptions options = read_options(call, {k.scale, v.scale});
+  call.run([&](const auto& device) {
+    TKERN_TRY(device.share(k.pages.list, v.pages.list));
+    return seam::paged_attention(device, q, detail::read_only(k.pages), detail::read_only(v.pages), table,
+                                 out, device.scratch(limits_of(q, out, sequences, keys)), options);
+  });
 }
 
 void block_attention(Call& call) {
@@ -128,8 +131,20 @@ void block_attention(Call& call) {
   }
   const AttentionOptions options =
       read_options(call, {k_scale.value_or(AnyView{}), v_scale.value_or(AnyView{})});
-  call.run(&Backend::block_attention, q, lists.data(), static_cast<int64_t>(lists.size()),
-           std::max<int64_t>(kv_heads, 1), out, limits, options);
+  const BlockList<void>* first = lists.data();
+  const auto tokens = static_cast<int64_t>(lists.size());
+  kv_heads = std::max<int64_t>(kv_heads, 1);
+  call.run([&](const auto& device) {
+#ifdef TKERN_PYTHON_CUDA
+    if (device.kMemory == detail::Memory::device) {
+      AttentionOptions on_host = options;
+      on_host.fp8_scales = {};
+      TKERN_TRY(cuda::check_block_attention(q, first, tokens, kv_heads, out, on_host));
+    }
+#endif
+    TKERN_TRY(device.share(first, tokens));
+    return seam::block_attention(device, q, first, tokens, kv_heads, out, device.scratch(limits), options);
+  });
 }
 
 void merge_attention(Call& call) {
@@ -143,7 +158,7 @@ void merge_attention(Call& call) {
                 call.arrays.borrow("lses", lses[i], Access::read)};
   }
   const AnyView out = call.output("out[0]"), lse = call.output("out[1]");
-  call.run(&Backend::merge_attention, parts.data(), static_cast<int64_t>(parts.size()), out, lse);
+  call.run(TKERN_OPERATION(merge_attention), parts.data(), static_cast<int64_t>(parts.size()), out, lse);
 }
 
 }  // namespace

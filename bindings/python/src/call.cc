@@ -5,6 +5,8 @@
 #include <string_view>
 #include <utility>
 
+#include "tkern/adapters/openmp.h"
+
 namespace tkern::python {
 namespace {
 
@@ -68,24 +70,20 @@ void Call::check(const Status& status) {
   raise(type, "%s", status.message());
 }
 
-const Backend& Call::enter_device() {
-  if (position_ != arguments_.size()) raise(PyExc_TypeError, "too many arguments");
-#ifdef TKERN_PYTHON_CUDA
-  if (arrays.on_cuda()) {
-    device = arrays.device_id();
-    if (arrays.api()->current_stream(nb::device::cuda::value, device, &stream) != 0) throw nb::python_error();
-    return cuda_backend();
-  }
-#endif
-  threads = thread_count();
-  return cpu_backend();
+Executor Call::cpu_executor() { return openmp_executor(thread_count()); }
+
+void* Call::current_stream() const {
+  void* stream = nullptr;
+  if (arrays.api()->current_stream(nb::device::cuda::value, arrays.device_id(), &stream) != 0)
+    throw nb::python_error();
+  return stream;
 }
 
 Scratch Call::allocate(size_t bytes) {
   if (bytes == 0 || bytes > INT64_MAX) return {};
   auto length = static_cast<int64_t>(bytes);
   exchange::Tensor wanted{
-      nullptr, {nb::device::cuda::value, device}, 1, nb::dtype<uint8_t>(), &length, nullptr, 0};
+      nullptr, {nb::device::cuda::value, arrays.device_id()}, 1, nb::dtype<uint8_t>(), &length, nullptr, 0};
   exchange::ManagedTensor* made = nullptr;
   if (arrays.api()->allocate(&wanted, &made, nullptr, [](void*, const char*, const char*) {}) != 0) return {};
   allocations_.push_back(made);

@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "arrays.h"
-#include "backend.h"
+#include "device.h"
 #include "scalars.h"
 
 namespace tkern::python {
 
-class Call final : private Context {
+class Call final : private DeviceAllocator {
  public:
   explicit Call(const nb::args& arguments) : arguments_(arguments) {}
   Call(const Call&) = delete;
@@ -46,15 +46,15 @@ class Call final : private Context {
   int choice(const char* name, std::initializer_list<const char*> choices);
   Trace* trace();
 
-  /// Calls a method of the arrays' back end without the GIL, and raises if it fails.
-  template <class Method, class... Arguments>
-  void run(Method method, const Arguments&... arguments) {
-    const Backend& backend = enter_device();
-    const Status status = [&] {
-      const nb::gil_scoped_release released;
-      return (backend.*method)(arguments..., *this);
-    }();
-    check(status);
+  /// Calls `body(device, arguments...)` on the arrays' device without the GIL, and raises if it fails.
+  template <class Body, class... Arguments>
+  void run(const Body& body, const Arguments&... arguments) {
+    if (position_ != arguments_.size()) raise(PyExc_TypeError, "too many arguments");
+#ifdef TKERN_PYTHON_CUDA
+    if (arrays.on_cuda())
+      return run_on(CudaDevice(arrays.device_id(), current_stream(), *this), body, arguments...);
+#endif
+    run_on(CpuDevice{{cpu_executor()}}, body, arguments...);
   }
 
   static void check(const Status& status);
@@ -66,13 +66,24 @@ class Call final : private Context {
     if (position_ == arguments_.size()) raise(PyExc_TypeError, "too few arguments");
     return PyTuple_GET_ITEM(arguments_.ptr(), static_cast<Py_ssize_t>(position_));
   }
-  const Backend& enter_device();
+  template <class Device, class Body, class... Arguments>
+  static void run_on(const Device& device, const Body& body, const Arguments&... arguments) {
+    check([&]() -> Status {
+      const nb::gil_scoped_release released;
+      return body(device, arguments...);
+    }());
+  }
+  static Executor cpu_executor();
+  [[nodiscard]] void* current_stream() const;
   Scratch allocate(size_t bytes) override;
 
   const nb::args& arguments_;
   size_t position_ = 0;
   std::vector<exchange::ManagedTensor*> allocations_;
 };
+
+/// An operation of the seam, as a body for Call::run.
+#define TKERN_OPERATION(name) [](const auto&... arguments) { return seam::name(arguments...); }
 
 /// Adds a kernel to the module. `schema` names it and lists what `body` reads, in PyTorch's notation plus the
 /// types that tkern/ops.py explains; it also defines the custom op.

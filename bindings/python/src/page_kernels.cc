@@ -7,10 +7,14 @@ namespace {
 
 void write_kv(Call& call) {
   const AnyView k = call.input("k"), v = call.optional_input("v");
-  const PageArgument k_pages = read_pages(call, "k_pages", Access::write);
-  const PageArgument v_pages = call.skip_none() ? PageArgument{} : read_pages(call, "v_pages", Access::write);
+  PageArgument k_pages = read_pages(call, "k_pages", Access::write);
+  PageArgument v_pages = call.skip_none() ? PageArgument{} : read_pages(call, "v_pages", Access::write);
   const KvWriteOptions options{{k_pages.scale, v_pages.scale}};
-  call.run(&Backend::write_kv, k, v, k_pages.pages, v_pages.pages, call.input("slots"), options);
+  const AnyView slots = call.input("slots");
+  call.run([&](const auto& device) {
+    TKERN_TRY(device.share(k_pages.pages.list, v_pages.pages.list));
+    return seam::write_kv(device, k, v, k_pages.pages, v_pages.pages, slots, options);
+  });
 }
 
 /// A list of views, in which None is an absent one.
@@ -37,14 +41,14 @@ void score_pages(Call& call) {
   const StepPages keys(call, "key_pages");
   const AnyView out = call.output("out");
   const PageStepOptions options{call.optional_single("scale"), {keys.scale(), {}}, {}, call.trace()};
-  call.run(&Backend::score_pages, q, keys.views(), out, options);
+  call.run(TKERN_OPERATION(score_pages), q, keys.views(), out, options);
 }
 
 void mix_pages(Call& call) {
   const AnyView weights = call.input("weights");
   const StepPages values(call, "value_pages");
   const AnyView out = call.output("out");
-  call.run(&Backend::mix_pages, weights, values.views(), out,
+  call.run(TKERN_OPERATION(mix_pages), weights, values.views(), out,
            PageStepOptions{{}, {{}, values.scale()}, {}, call.trace()});
 }
 
@@ -54,7 +58,7 @@ void decode_step(Call& call) {
   const AnyView logits = call.output("logits"), weights = call.output("weights"), out = call.output("out");
   const PageStepOptions options{
       call.optional_single("scale"), {keys.scale(), values.scale()}, known.views(), call.trace()};
-  call.run(&Backend::decode_step, q, keys.views(), values.views(), logits, weights, out, options);
+  call.run(TKERN_OPERATION(decode_step), q, keys.views(), values.views(), logits, weights, out, options);
 }
 
 }  // namespace

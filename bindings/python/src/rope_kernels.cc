@@ -41,7 +41,7 @@ void scaled_rope_table(Call& call) {
   config.long_factors = view(long_factors.data(), long_factors.size());
   RopeFrequencies frequencies;
   Call::check(rope_frequencies(config, 2 * cos.extents[cos.rank - 1], frequencies));
-  call.run(&Backend::rope_table, frequencies, positions, cos, sin);
+  call.run(TKERN_OPERATION(rope_table), frequencies, positions, cos, sin);
 }
 
 void rope_table(Call& call) {
@@ -53,7 +53,7 @@ void rope_table(Call& call) {
           detail::lld(kMaxRopePairs), values.size());
   }
   std::copy(values.begin(), values.end(), frequencies.values);
-  call.run(&Backend::rope_table, frequencies, positions, cos, sin);
+  call.run(TKERN_OPERATION(rope_table), frequencies, positions, cos, sin);
 }
 
 RopeOptions read_rope_options(Call& call) {
@@ -72,22 +72,22 @@ RopeOptions read_rope_options(Call& call) {
 void rope(Call& call) {
   const AnyView x = call.input("x"), cos = call.input("cos"), sin = call.input("sin");
   const AnyView positions = call.optional_input("positions"), out = call.output("out");
-  call.run(&Backend::rope, x, cos, sin, positions, out, read_rope_options(call));
+  call.run(TKERN_OPERATION(rope), x, cos, sin, positions, out, read_rope_options(call));
 }
 
 void rope_qk(Call& call) {
   const AnyView q = call.input("q"), k = call.input("k"), cos = call.input("cos"), sin = call.input("sin");
   const AnyView positions = call.optional_input("positions");
   const AnyView q_out = call.output("out[0]"), k_out = call.output("out[1]");
-  call.run(&Backend::rope_qk, q, k, cos, sin, positions, q_out, k_out, read_rope_options(call));
+  call.run(TKERN_OPERATION(rope_qk), q, k, cos, sin, positions, q_out, k_out, read_rope_options(call));
 }
 
 void prepare_attention(Call& call) {
   const AnyView q = call.input("q"), k = call.input("k"), v = call.optional_input("v");
   const AnyView cos = call.optional_input("cos"), sin = call.optional_input("sin");
   const AnyView positions = call.optional_input("positions");
-  const PageArgument k_pages = read_pages(call, "k_pages", Access::write);
-  const PageArgument v_pages = call.skip_none() ? PageArgument{} : read_pages(call, "v_pages", Access::write);
+  PageArgument k_pages = read_pages(call, "k_pages", Access::write);
+  PageArgument v_pages = call.skip_none() ? PageArgument{} : read_pages(call, "v_pages", Access::write);
   const AnyView slots = call.input("slots"), out = call.output("out");
   const PrepareOptions options{call.optional_input("q_norm_weight"),
                                call.optional_input("k_norm_weight"),
@@ -95,9 +95,11 @@ void prepare_attention(Call& call) {
                                read_rope_options(call),
                                call.flag("hadamard"),
                                {k_pages.scale, v_pages.scale}};
-  const detail::PrepareArguments arguments{q,    k, v, cos, sin, positions, out, k_pages.pages, v_pages.pages,
-                                           slots};
-  call.run(&Backend::prepare_attention, arguments, options);
+  call.run([&](const auto& device) {
+    TKERN_TRY(device.share(k_pages.pages.list, v_pages.pages.list));
+    return seam::prepare_attention(device, q, k, v, cos, sin, positions, out, k_pages.pages, v_pages.pages,
+                                   slots, options);
+  });
 }
 
 }  // namespace

@@ -8,19 +8,19 @@ NormOptions read_norm_options(Call& call) { return {call.single("eps"), call.sin
 
 void rms_norm(Call& call) {
   const AnyView x = call.input("x"), weight = call.input("weight"), out = call.output("out");
-  call.run(&Backend::rms_norm, x, weight, out, read_norm_options(call));
+  call.run(TKERN_OPERATION(rms_norm), x, weight, out, read_norm_options(call));
 }
 
 void add_rms_norm(Call& call) {
   const AnyView x = call.input("x"), update = call.input("update"), weight = call.input("weight");
   const AnyView sum = call.optional_output("out[0]"), out = call.output("out[1]");
-  call.run(&Backend::add_rms_norm, x, update, weight, sum, out, read_norm_options(call));
+  call.run(TKERN_OPERATION(add_rms_norm), x, update, weight, sum, out, read_norm_options(call));
 }
 
 void gated_rms_norm(Call& call) {
   const AnyView x = call.input("x"), gate = call.input("gate"), weight = call.input("weight");
   const AnyView out = call.output("out");
-  call.run(&Backend::gated_rms_norm, x, gate, weight, out, read_norm_options(call));
+  call.run(TKERN_OPERATION(gated_rms_norm), x, gate, weight, out, read_norm_options(call));
 }
 
 void gated_activation(Call& call) {
@@ -29,27 +29,29 @@ void gated_activation(Call& call) {
       call.choice("activation", {"silu", "gelu_erf", "gelu_tanh", "relu", "sigmoid", "clamped_silu"});
   const GateOptions options{static_cast<Activation>(activation), call.single("alpha"), call.single("limit"),
                             call.flag("interleaved")};
-  call.run(&Backend::gated_activation, gate, up, out, options);
+  if (!up.present()) return call.run(TKERN_OPERATION(gated_activation), gate, out, options);
+  call.run(TKERN_OPERATION(gated_activation), gate, up, out, options);
 }
 
 void softmax(Call& call) {
   const AnyView scores = call.input("scores"), mask = call.optional_input("mask"), out = call.output("out");
-  call.run(&Backend::softmax, scores, out, SoftmaxOptions{call.single("scale"), mask, call.flag("causal")});
+  call.run(TKERN_OPERATION(softmax), scores, out,
+           SoftmaxOptions{call.single("scale"), mask, call.flag("causal")});
 }
 
 void hadamard(Call& call) {
   const AnyView x = call.input("x"), out = call.output("out");
-  call.run(&Backend::hadamard, x, out);
+  call.run(TKERN_OPERATION(hadamard), x, out);
 }
 
 void linear(Call& call) {
   const AnyView x = call.input("x"), weight = call.input("weight"), bias = call.optional_input("bias");
-  call.run(&Backend::linear, x, weight, call.output("out"), LinearOptions{bias});
+  call.run(TKERN_OPERATION(linear), x, weight, call.output("out"), LinearOptions{bias});
 }
 
 void convert(Call& call) {
   const Stored x = call.stored("x"), out = call.stored("out", Access::write);
-  call.run(&Backend::convert, x.view, out.view, ConvertOptions{x.scale, out.scale});
+  call.run(TKERN_OPERATION(convert), x.view, out.view, ConvertOptions{x.scale, out.scale});
 }
 
 }  // namespace

@@ -118,13 +118,20 @@ TKERN_SHARED_FN void set_compact_strides(int rank, const int64_t* extents, int64
   }
 }
 
+/// Empty for a type that has no FormatOf.
+template <class T, class = void>
+inline constexpr FormatSet element_formats = 0;
+template <class T>
+inline constexpr FormatSet element_formats<T, std::void_t<decltype(FormatOf<T>::value)>> =
+    set_of(format_of<T>);
+
 /// The formats that an argument of type `Argument` can have.
 template <class Argument>
 inline constexpr FormatSet formats_of = kAllFormats;
 template <class T, int Rank>
-inline constexpr FormatSet formats_of<View<T, Rank>> = set_of(format_of<T>);
+inline constexpr FormatSet formats_of<View<T, Rank>> = element_formats<std::remove_cv_t<T>>;
 
-/// The float formats that all of these arguments can share. None is a compile error in the kernel.
+/// The float formats that all of these arguments can share.
 template <class... Arguments>
 inline constexpr FormatSet floats_of = (kFloatFormats & ... & formats_of<Arguments>);
 

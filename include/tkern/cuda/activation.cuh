@@ -1,8 +1,8 @@
 // Gated activations, with the contracts of tkern/activation.h.
 #pragma once
 
-#include "tkern/cuda/device/dispatch.h"
-#include "tkern/spec/activation.h"
+#include "tkern/cuda/device/backend.h"
+#include "tkern/seam/rows.h"
 
 #ifndef TKERN_CUDA_PRECOMPILED
 #include "tkern/cuda/rows/activation.cuh"
@@ -13,17 +13,13 @@ namespace tkern::cuda {
 template <class Gate, class Up, class Y, detail::IfOutput<Y> = 0>
 TKERN_FN Status gated_activation(const Gate& gate, const Up& up, const Y& y, const GateOptions& options = {},
                                  cudaStream_t stream = nullptr) {
-  detail::GateCall call;
-  TKERN_TRY(detail::make_gate_call(gate, up, y, options, call));
-  return detail::gpu::run<detail::floats_of<Gate, Up, Y>>(call, stream);
+  return detail::seam::gated_activation(detail::seam::Cuda{stream}, gate, up, y, options);
 }
 
 template <class GateUp, class Y>
 TKERN_FN Status gated_activation(const GateUp& gate_up, const Y& y, const GateOptions& options = {},
                                  cudaStream_t stream = nullptr) {
-  detail::GateCall call;
-  TKERN_TRY(detail::make_fused_gate_call(gate_up, y, options, call));
-  return detail::gpu::run<detail::floats_of<GateUp, Y>>(call, stream);
+  return detail::seam::gated_activation(detail::seam::Cuda{stream}, gate_up, y, options);
 }
 
 template <class Gate, class Up, class Y, detail::IfOutput<Y> = 0>

@@ -10,70 +10,88 @@
 #include <utility>
 #include <vector>
 
-#include "tkern/spec/attention_checks.h"
-#include "tkern/spec/kv_write.h"
-#include "tkern/spec/rope.h"
+#include "tkern/seam/attention.h"
+#include "tkern/seam/cache.h"
+#include "tkern/seam/rope.h"
+
+namespace tkern::detail::seam {
+
+TKERN_FN Status check_blocks_apart(const AttentionCall& call) {
+  std::vector<std::pair<int64_t, int64_t>> spans;
+  for (int64_t token = 0; token < call.sequences; ++token) {
+    if (shares_previous_list(call, token)) continue;
+    spans.clear();
+    const BlockList<void> list = block_list_at(call, token);
+    for (int64_t b = 0; b < list.count; ++b) {
+      const KvBlock<void> block = block_at(list, b);
+      if (block.length > 0) spans.emplace_back(block.first_position, block.first_position + block.length);
+    }
+    std::sort(spans.begin(), spans.end());
+    for (size_t i = 1; i < spans.size(); ++i) {
+      TKERN_REQUIRE(spans[i - 1].second <= spans[i].first,
+                    "lists: two blocks of token %lld overlap at position %lld", lld(token),
+                    lld(spans[i].first));
+    }
+  }
+  return {};
+}
+
+/// A back end that reads the tables and runs nothing.
+struct TableChecker {
+  static constexpr Memory kMemory = Memory::host;
+
+  template <class Formats, class Call>
+  TKERN_HOST_MEMBER Status run(Formats /*formats*/, const Call& /*call*/) const {
+    return {};
+  }
+
+  template <class Formats>
+  TKERN_HOST_MEMBER Status run(Formats /*formats*/, const AttentionWork& work) const {
+    return work.call.addressing == Addressing::blocks ? check_blocks_apart(work.call) : Status{};
+  }
+};
+
+}  // namespace tkern::detail::seam
 
 namespace tkern::cuda {
 
 TKERN_FN Status check_attention(const ConstAnyView& q, const ConstAnyView& k, const ConstAnyView& v,
                                 const AnyView& out, const AttentionOptions& options = {}) {
-  detail::AttentionCall call;
-  return detail::make_dense_call({q, out, {}, options, detail::Memory::host}, k, v, call);
+  return detail::seam::attention(detail::seam::TableChecker{}, q, k, v, out, {}, options);
 }
 
 TKERN_FN Status check_ragged_attention(const ConstAnyView& q, const ConstAnyView& k, const ConstAnyView& v,
                                        const RaggedBatch& batch, const AnyView& out,
                                        const AttentionOptions& options = {}) {
-  detail::AttentionCall call;
-  return detail::make_ragged_call({q, out, {}, options, detail::Memory::host}, k, v, batch, call);
+  return detail::seam::ragged_attention(detail::seam::TableChecker{}, q, k, v, batch, out, {}, options);
 }
 
 TKERN_FN Status check_paged_attention(const ConstAnyView& q, const detail::ConstPages& k_pages,
                                       const detail::ConstPages& v_pages, const PageTable& table,
                                       const AnyView& out, const AttentionOptions& options = {}) {
-  detail::AttentionCall call;
-  return detail::make_paged_call({q, out, {}, options, detail::Memory::host}, k_pages, v_pages, table, call);
+  return detail::seam::paged_attention(detail::seam::TableChecker{}, q, k_pages, v_pages, table, out, {},
+                                       options);
 }
 
 template <class K, class V>
 TKERN_FN Status check_block_attention(const ConstAnyView& q, const BlockList<K, V>* lists, int64_t list_count,
                                       int64_t kv_heads, const AnyView& out,
                                       const AttentionOptions& options = {}) {
-  detail::AttentionCall call;
-  TKERN_TRY(detail::make_block_call({q, out, {}, options, detail::Memory::host}, lists, list_count, kv_heads,
-                                    call));
-  std::vector<std::pair<int64_t, int64_t>> spans;
-  for (int64_t token = 0; token < list_count; ++token) {
-    if (detail::shares_previous_list(call, token)) continue;
-    spans.clear();
-    for (int64_t b = 0; b < lists[token].count; ++b) {
-      const KvBlock<K, V>& block = lists[token].blocks[b];
-      if (block.length > 0) spans.emplace_back(block.first_position, block.first_position + block.length);
-    }
-    std::sort(spans.begin(), spans.end());
-    for (size_t i = 1; i < spans.size(); ++i) {
-      TKERN_REQUIRE(spans[i - 1].second <= spans[i].first,
-                    "lists: two blocks of token %lld overlap at position %lld", detail::lld(token),
-                    detail::lld(spans[i].first));
-    }
-  }
-  return {};
+  return detail::seam::block_attention(detail::seam::TableChecker{}, q, lists, list_count, kv_heads, out, {},
+                                       options);
 }
 
 /// For prepare_attention too.
 TKERN_FN Status check_write_kv(const ConstAnyView& k, const ConstAnyView& v, const detail::Pages& k_pages,
                                const detail::Pages& v_pages, const ConstAnyView& slots,
                                const KvWriteOptions& options = {}) {
-  detail::KvWriteCall call;
-  return detail::make_kv_write_call(k, v, k_pages, v_pages, slots, options, detail::Memory::host, call);
+  return detail::seam::write_kv(detail::seam::TableChecker{}, k, v, k_pages, v_pages, slots, options);
 }
 
 /// For rope_qk and prepare_attention too.
 TKERN_FN Status check_rope(const ConstAnyView& x, const ConstAnyView& cos, const ConstAnyView& sin,
                            const ConstAnyView& positions, const AnyView& y, const RopeOptions& options = {}) {
-  detail::RopeCall call;
-  return detail::make_rope_call(x, cos, sin, positions, y, options, detail::Memory::host, call);
+  return detail::seam::rope(detail::seam::TableChecker{}, x, cos, sin, positions, y, options);
 }
 
 }  // namespace tkern::cuda

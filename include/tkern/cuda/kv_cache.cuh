@@ -1,8 +1,8 @@
 // The cache write and format conversion, with the contracts and the bytes of tkern/kv_cache.h.
 #pragma once
 
-#include "tkern/cuda/device/dispatch.h"
-#include "tkern/spec/kv_write.h"
+#include "tkern/cuda/device/backend.h"
+#include "tkern/seam/cache.h"
 
 #ifndef TKERN_CUDA_PRECOMPILED
 #include "tkern/cuda/rows/heads.cuh"
@@ -11,21 +11,18 @@
 namespace tkern::cuda {
 
 /// The pages are pool views or PageLists. Slots are not checked; see checks.h.
-template <class K>
-TKERN_FN Status write_kv(const K& k, const ConstAnyView& v, const detail::Pages& k_pages,
-                         const detail::Pages& v_pages, const ConstAnyView& slots,
-                         const KvWriteOptions& options = {}, cudaStream_t stream = nullptr) {
-  detail::KvWriteCall call;
-  TKERN_TRY(detail::make_kv_write_call(k, v, k_pages, v_pages, slots, options, detail::Memory::device, call));
-  return detail::gpu::run<detail::floats_of<K>>(call, stream);
+template <class K, class V = ConstAnyView, class KPages = detail::Pages, class VPages = AnyView,
+          class Slots = ConstAnyView>
+TKERN_FN Status write_kv(const K& k, const V& v, const KPages& k_pages, const VPages& v_pages,
+                         const Slots& slots, const KvWriteOptions& options = {},
+                         cudaStream_t stream = nullptr) {
+  return detail::seam::write_kv(detail::seam::Cuda{stream}, k, v, k_pages, v_pages, slots, options);
 }
 
-template <class Source>
-TKERN_FN Status convert(const Source& source, const AnyView& target, const ConvertOptions& options = {},
+template <class Source, class Target = AnyView>
+TKERN_FN Status convert(const Source& source, const Target& target, const ConvertOptions& options = {},
                         cudaStream_t stream = nullptr) {
-  detail::ConvertCall call;
-  TKERN_TRY(detail::make_convert_call(source, target, options, detail::Memory::device, call));
-  return detail::gpu::run<detail::kv_formats_of<Source>>(call, stream);
+  return detail::seam::convert(detail::seam::Cuda{stream}, source, target, options);
 }
 
 }  // namespace tkern::cuda

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "tkern/cuda/kv_cache.cuh"
-#include "tkern/spec/linear.h"
+#include "tkern/seam/rows.h"
 
 namespace tkern::detail::gpu {
 
@@ -79,12 +79,49 @@ TKERN_FN Status multiply_in_f32(const LinearCall& call, cublasHandle_t blas) {
   return status;
 }
 
-TKERN_FN Status stream_of(cublasHandle_t blas, cudaStream_t& stream) {
-  TKERN_REQUIRE(blas != nullptr, "blas: is null");
-  return status_of(cublasGetStream(blas, &stream), "read its handle");
+template <FormatSet Floats>
+TKERN_FN Status run_linear(LinearCall call, cublasHandle_t blas, cudaStream_t stream) {
+  TKERN_TRY(check_blas_weight("weight", call.weight, call.x.format));
+  if (call.y.format != call.x.format && call.y.format != Format::f32)
+    return {StatusCode::unsupported, "y: cuBLAS needs it in the format of x, or f32"};
+  if (call.y.empty()) return {};
+  flatten_rows(call.x, call.y);
+  TKERN_TRY(check_blas_matrix("x", call.x));
+  TKERN_TRY(check_blas_matrix("y", call.y));
+  if (call.bias.present()) {
+    ConvertCall spread{call.y, call.y, {}, {}};
+    spread.source = {call.bias.data,
+                     call.bias.format,
+                     4,
+                     {call.y.extents[0], call.y.extents[1], call.y.extents[2], call.y.width()},
+                     {}};
+    TKERN_TRY(run<Floats>(spread, stream));
+  }
+  return multiply_in_f32(call, blas);
 }
 
 }  // namespace tkern::detail::gpu
+
+namespace tkern::detail::seam {
+
+/// CUDA with matrix products. `stream` is the handle's.
+struct Blas : Cuda {
+  cublasHandle_t handle;
+
+  using Cuda::run;
+  template <FormatSet Weights, FormatSet Others>
+  TKERN_HOST_MEMBER Status run(RowFormats<Weights, Others> /*formats*/, const LinearCall& call) const {
+    return gpu::run_linear<Weights>(call, handle, stream);
+  }
+};
+
+TKERN_FN Status make_blas(cublasHandle_t handle, Blas& backend) {
+  TKERN_REQUIRE(handle != nullptr, "blas: is null");
+  backend.handle = handle;
+  return gpu::status_of(cublasGetStream(handle, &backend.stream), "read its handle");
+}
+
+}  // namespace tkern::detail::seam
 
 namespace tkern::cuda {
 
@@ -92,30 +129,12 @@ namespace tkern::cuda {
 ///
 /// Formats: x and weight share one; y has it too, or f32. The bias is first rounded to y's format.
 /// Bits:    cuBLAS chooses its kernel by the shape, so a row's result can depend on the number of rows.
-template <class X>
-TKERN_FN Status linear(const X& x, const ConstAnyView& weight, const AnyView& y, const LinearOptions& options,
+template <class X, class Weight = ConstAnyView, class Y = AnyView>
+TKERN_FN Status linear(const X& x, const Weight& weight, const Y& y, const LinearOptions& options,
                        cublasHandle_t blas) {
-  detail::LinearCall call;
-  cudaStream_t stream = nullptr;
-  TKERN_TRY(detail::make_linear_call(x, weight, y, options, call));
-  TKERN_TRY(detail::gpu::stream_of(blas, stream));
-  TKERN_TRY(detail::gpu::check_blas_weight("weight", call.weight, call.x.format));
-  if (y.format != call.x.format && y.format != Format::f32)
-    return {StatusCode::unsupported, "y: cuBLAS needs it in the format of x, or f32"};
-  if (call.y.empty()) return {};
-  detail::gpu::flatten_rows(call.x, call.y);
-  TKERN_TRY(detail::gpu::check_blas_matrix("x", call.x));
-  TKERN_TRY(detail::gpu::check_blas_matrix("y", call.y));
-  if (call.bias.present()) {
-    detail::ConvertCall spread{call.y, call.y, {}, {}};
-    spread.source = {call.bias.data,
-                     call.bias.format,
-                     4,
-                     {call.y.extents[0], call.y.extents[1], call.y.extents[2], call.y.width()},
-                     {}};
-    TKERN_TRY(detail::gpu::run<detail::floats_of<X>>(spread, stream));
-  }
-  return detail::gpu::multiply_in_f32(call, blas);
+  detail::seam::Blas backend{};
+  TKERN_TRY(detail::seam::make_blas(blas, backend));
+  return detail::seam::linear(backend, x, weight, y, options);
 }
 
 }  // namespace tkern::cuda

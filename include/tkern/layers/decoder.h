@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "tkern/layers/detail/cpu_operations.h"
+#include "tkern/layers/detail/cpu.h"
 #include "tkern/layers/detail/decoder_steps.h"
 
 namespace tkern {
@@ -32,7 +32,7 @@ TKERN_FN Status decoder_layer(const ConstAnyView& x, const DecoderWeights& weigh
                               const VPages& v_pages, const DecoderBatch& batch, const AnyView& y,
                               Scratch scratch, const DecoderOptions& options = {},
                               const Executor& executor = {}) {
-  return detail::run_decoder_layer(detail::CpuOperations{executor}, x, weights, k_pages, v_pages, batch, y,
+  return detail::run_decoder_layer(detail::seam::Cpu{executor}, x, weights, k_pages, v_pages, batch, y,
                                    scratch, options);
 }
 

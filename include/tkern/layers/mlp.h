@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "tkern/layers/detail/cpu_operations.h"
+#include "tkern/layers/detail/cpu.h"
 #include "tkern/layers/detail/mlp_steps.h"
 
 namespace tkern {
@@ -21,7 +21,7 @@ TKERN_FN size_t mlp_scratch_bytes(const MlpLimits& limits) { return detail::mlp_
 /// Bits:     those of the separate calls.
 TKERN_FN Status gated_mlp(const ConstAnyView& x, const MlpWeights& weights, const AnyView& y, Scratch scratch,
                           const MlpOptions& options = {}, const Executor& executor = {}) {
-  return detail::run_gated_mlp(detail::CpuOperations{executor}, x, weights, y, scratch, options);
+  return detail::run_gated_mlp(detail::seam::Cpu{executor}, x, weights, y, scratch, options);
 }
 
 }  // namespace tkern

@@ -95,16 +95,6 @@ HWY_INLINE hn::Vec<Halves> narrow(Vec value) {
   }
 }
 
-/// The value that a store in format F would read back as.
-template <Format F>
-HWY_INLINE Vec round_to(Vec value) {
-  if constexpr (F == Format::f32) {
-    return value;
-  } else {
-    return widen<F>(narrow<F>(value));
-  }
-}
-
 /// Elements [i, i + kLanes) of a row.
 template <Format F>
 HWY_INLINE Vec load(const Byte* row, int64_t i) {

@@ -68,9 +68,9 @@ TKERN_FN Status projection_inputs(const char* name, const Projection& projection
 }
 
 /// Checks the projections of one layer, and lists their memory.
-template <class Operations>
+template <class Backend>
 struct ProjectionChecker {
-  const Operations& operations;
+  const Backend& backend;
   const MatrixProduct& product;
   Format activations;
   LayerInputs& inputs;
@@ -87,7 +87,7 @@ struct ProjectionChecker {
     Tensor weight;
     TKERN_TRY(make_tensor(name, view, 2, 2, kFloatFormats, weight));
     add_input(inputs, name, weight);
-    return operations.check_projection(name, activations, projection);
+    return check_projection(backend, name, activations, weight);
   }
 };
 

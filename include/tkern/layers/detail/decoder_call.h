@@ -201,8 +201,8 @@ TKERN_FN ConstPages read_only(const Pages& pages) {
 }
 
 /// With no tokens, it stops after the weights.
-template <class Operations>
-TKERN_FN Status make_decoder_call(const Operations& operations, const DecoderArguments& arguments,
+template <class Backend>
+TKERN_FN Status make_decoder_call(const Backend& backend, const DecoderArguments& arguments,
                                   DecoderCall& call) {
   const DecoderWeights& weights = arguments.weights;
   const DecoderBatch& batch = arguments.batch;
@@ -214,7 +214,7 @@ TKERN_FN Status make_decoder_call(const Operations& operations, const DecoderArg
   shape.tokens = memory.tokens();
   shape.hidden = memory.hidden();
   TKERN_TRY(find_head_shape(arguments, shape));
-  const ProjectionChecker<Operations> check{operations, options.product, memory.x.format, inputs};
+  const ProjectionChecker<Backend> check{backend, options.product, memory.x.format, inputs};
   TKERN_TRY(check_attention_weights(check, weights, shape));
   TKERN_TRY(take_vector("mlp_norm", weights.mlp_norm, shape.hidden, inputs));
   TKERN_TRY(check_mlp(check, weights.mlp, options.gate, shape.hidden, shape.intermediate));
@@ -227,20 +227,20 @@ TKERN_FN Status make_decoder_call(const Operations& operations, const DecoderArg
   PrepareCall prepare;
   TKERN_TRY(make_prepare_call({call.q, call.k, call.v, batch.cos, batch.sin, batch.positions, call.q,
                                arguments.k_pages, arguments.v_pages, batch.slots},
-                              call.prepare, Operations::kMemory, prepare));
+                              call.prepare, Backend::kMemory, prepare));
   // The tables are walked once, below, where the pages that they name are also held against y and scratch.
   AttentionCall attention;
   TKERN_TRY(
       make_paged_call({call.q, call.attended, call.attention_scratch, options.attention, Memory::device},
                       read_only(arguments.k_pages), read_only(arguments.v_pages), batch.table, attention));
-  TKERN_TRY(check_decoder_overlap(memory, prepare, attention, Operations::kMemory, inputs));
-  if (Operations::kMemory == Memory::host) {
+  TKERN_TRY(check_decoder_overlap(memory, prepare, attention, Backend::kMemory, inputs));
+  if (Backend::kMemory == Memory::host) {
     AttentionCall with_y = attention;
     with_y.out = memory.y;
     TKERN_TRY(check_attention_tables(with_y, arguments.scratch));
   }
   size_t attention_bytes = 0;
-  TKERN_TRY(operations.check_attention(attention, attention_bytes));
+  TKERN_TRY(check_attention(backend, attention, attention_bytes));
   return check_scratch_size(arguments.scratch, saturating_sum(buffer_bytes, attention_bytes));
 }
 

@@ -1,4 +1,4 @@
-// The gated MLP, written once for every back end. decoder_steps.h lists what `Operations` supplies.
+// The gated MLP, written once for every back end. decoder_steps.h lists what it asks of one.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +7,7 @@
 #include "tkern/core/scratch.h"
 #include "tkern/layers/arguments.h"
 #include "tkern/layers/detail/checks.h"
+#include "tkern/seam/rows.h"
 
 namespace tkern::detail {
 
@@ -40,34 +41,34 @@ TKERN_FN Status check_mlp(const Checker& check, const MlpWeights& weights, const
   return check("up", "up.bias", weights.up, intermediate, hidden);
 }
 
-template <class Operations>
-TKERN_FN Status project(const Operations& operations, const MatrixProduct& product, const ConstAnyView& x,
+template <class Backend>
+TKERN_FN Status project(const Backend& backend, const MatrixProduct& product, const ConstAnyView& x,
                         const Projection& projection, const AnyView& y) {
   if (product.run != nullptr) return product.run(product.context, x, projection, y);
-  return operations.linear(x, projection, y);
+  return seam::linear(backend, x, projection.weight, y, {projection.bias});
 }
 
-template <class Operations>
-TKERN_FN Status mlp_steps(const Operations& operations, const ConstAnyView& x, const MlpWeights& weights,
+template <class Backend>
+TKERN_FN Status mlp_steps(const Backend& backend, const ConstAnyView& x, const MlpWeights& weights,
                           const AnyView& y, const MlpBuffers& buffers, const MlpOptions& options) {
   const int64_t gate_width = weights.gate.weight.extents[0];
-  TKERN_TRY(project(operations, options.product, x, weights.gate, buffers.gate_up.slice(1, 0, gate_width)));
+  TKERN_TRY(project(backend, options.product, x, weights.gate, buffers.gate_up.slice(1, 0, gate_width)));
   if (weights.up.weight.present()) {
-    TKERN_TRY(project(operations, options.product, x, weights.up,
-                      buffers.gate_up.slice(1, gate_width, gate_width)));
+    TKERN_TRY(
+        project(backend, options.product, x, weights.up, buffers.gate_up.slice(1, gate_width, gate_width)));
   }
-  TKERN_TRY(operations.gated_activation(buffers.gate_up, buffers.activated, options.gate));
-  return project(operations, options.product, buffers.activated, weights.down, y);
+  TKERN_TRY(seam::gated_activation(backend, buffers.gate_up, buffers.activated, options.gate));
+  return project(backend, options.product, buffers.activated, weights.down, y);
 }
 
-template <class Operations>
-TKERN_FN Status run_gated_mlp(const Operations& operations, const ConstAnyView& x, const MlpWeights& weights,
+template <class Backend>
+TKERN_FN Status run_gated_mlp(const Backend& backend, const ConstAnyView& x, const MlpWeights& weights,
                               const AnyView& y, const Scratch& scratch, const MlpOptions& options) {
   LayerMemory memory;
   LayerInputs inputs;
   int64_t intermediate = 0;
   TKERN_TRY(make_layer_memory(x, y, scratch, memory));
-  TKERN_TRY(check_mlp(ProjectionChecker<Operations>{operations, options.product, x.format, inputs}, weights,
+  TKERN_TRY(check_mlp(ProjectionChecker<Backend>{backend, options.product, x.format, inputs}, weights,
                       options.gate, memory.hidden(), intermediate));
   if (memory.tokens() == 0) return {};
   TKERN_TRY(check_apart("y", memory.y, inputs));
@@ -77,8 +78,8 @@ TKERN_FN Status run_gated_mlp(const Operations& operations, const ConstAnyView& 
   TKERN_TRY(check_scratch_size(scratch, counter.bytes()));
 
   Arena arena(scratch.data);
-  return mlp_steps(operations, x, weights, y,
-                   take_mlp_buffers(arena, x.format, memory.tokens(), intermediate), options);
+  return mlp_steps(backend, x, weights, y, take_mlp_buffers(arena, x.format, memory.tokens(), intermediate),
+                   options);
 }
 
 }  // namespace tkern::detail

@@ -1,0 +1,8 @@
+// Every operation, for code that serves them all.
+#pragma once
+
+#include "tkern/seam/attention.h"
+#include "tkern/seam/cache.h"
+#include "tkern/seam/parts.h"
+#include "tkern/seam/rope.h"
+#include "tkern/seam/rows.h"
