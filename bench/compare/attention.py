@@ -235,7 +235,9 @@ def _compressed_rows(s: Shape, phase: str, name: str, option: str = "") -> Itera
     yield Row(f"{section} against f16", str(s), ours, ("tkern f16",), target, False, _ceiling(s, name))
     # ggml needs seconds for each of the larger prefills.
     if name in ggml.TYPES and not (s.prefill and s.dim > 64):
-        yield Row(f"{section} against ggml", str(s), ours, (f"ggml {name}",), None, True)
+        # ggml is slower on compressed KV than on f16, so the lead is over its fastest setting.
+        rivals = (f"ggml {name}", "ggml f16", *(["ggml q8_0"] if name != "q8_0" else []))
+        yield Row(f"{section} against ggml", str(s), ours, rivals, None, True)
 
 
 def _layout_rows(s: Shape, phase: str) -> Iterator[Row]:

@@ -23,12 +23,12 @@ struct Settings {
   ModelOptions model;
 };
 
-/// The names of the formats from f32 to `last`, in the order of their numbers.
-std::vector<std::string> format_names(tkern::Format last = tkern::Format::fp8_e4m3) {
+/// The names of the K and V formats in the order of their numbers, which start at 0 and leave no gap.
+std::vector<std::string> format_names() {
+  const auto name = [](size_t number) { return tkern::format_name(static_cast<tkern::Format>(number)); };
+  const std::string unknown = name(INT32_MAX);
   std::vector<std::string> names;
-  for (int format = 0; format <= static_cast<int>(last); ++format) {
-    names.emplace_back(tkern::format_name(static_cast<tkern::Format>(format)));
-  }
+  while (name(names.size()) != unknown) names.emplace_back(name(names.size()));
   return names;
 }
 
@@ -63,7 +63,7 @@ void add_options(CLI::App& app, Settings& settings) {
   app.add_option("--exact-layers", cache.exact_layers, "Keep these layers uncompressed, as in 0,1")
       ->delimiter(',');
   app.add_option("--exact-format", settings.exact_format, "What uncompressed means. Default: f16")
-      ->check(CLI::IsMember(format_names(tkern::Format::bf16)));
+      ->check(CLI::IsMember({"f32", "f16", "bf16"}));
   app.add_option("--page-size", cache.page_size, "Tokens in a page. Default: 32")
       ->check(CLI::Range(1, 1 << 16));
   app.add_flag("--hadamard", settings.model.hadamard, "Rotate q and K, so that K compresses better");

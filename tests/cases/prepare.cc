@@ -69,7 +69,7 @@ TEST(PrepareAttention, HasTheBitsOfTheSeparateCallsInEveryCacheFormat) {
     Random random(seed);
     const int64_t dim = random.pick({16, 59, 64, 80, 128, 576});
     const Preparation call(random, dim == 576 ? 3 : random.pick({1, 7, 7, 70}), dim);
-    const Array k_pool(kKvFormats[seed % 9], call.pool_shape),
+    const Array k_pool(kKvFormats[seed % std::size(kKvFormats)], call.pool_shape),
         v_pool(random.pick(kKvFormats), call.pool_shape);
     const Array want_k = k_pool.copy(), want_v = v_pool.copy(),
                 want_q = call.separately(call.q, call.q_weight);

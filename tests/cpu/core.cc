@@ -60,7 +60,10 @@ TEST(PageFormats, ScalarDecoderAgreesWithTheReference) {
   for (const Format format : kGroupedFormats) {
     const Array row(format, random.normal({200}));
     Values decoded({200});
-    for (int64_t i = 0; i < 200; ++i) decoded[i] = detail::decoded_at(format, row.row(0), i, 1);
+    detail::with_format<detail::kGroupedFormats>(format, [&](auto tag) {
+      for (int64_t i = 0; i < 200; ++i)
+        decoded[i] = detail::decoded_at<decltype(tag)::value>(row.row(0), i, 1);
+    });
     EXPECT_TRUE(near(row, decoded, 0, 0x1p-24));
   }
 }

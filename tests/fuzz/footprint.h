@@ -16,7 +16,7 @@ inline bool is_known(int32_t format) {
 
 /// Bytes that a stride of 1 stands for.
 inline int64_t stride_unit(int32_t format) {
-  return format >= TKERN_Q8_0 && format <= TKERN_AFFINE2 ? 1 : tkern_row_bytes(format, 1);
+  return tkern_row_bytes(format, 1) == tkern_row_bytes(format, 2) ? 1 : tkern_row_bytes(format, 1);
 }
 
 struct Footprint {

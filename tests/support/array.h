@@ -24,6 +24,9 @@ inline constexpr Format kGroupedFormats[] = {Format::q8_0, Format::q4_0, Format:
 inline constexpr Format kKvFormats[] = {Format::f32,     Format::f16,     Format::bf16,
                                         Format::q8_0,    Format::q4_0,    Format::q4_1,
                                         Format::affine3, Format::affine2, Format::fp8_e4m3};
+static_assert(std::size(kKvFormats) == detail::kKvFormatCount &&
+                  std::size(kGroupedFormats) == __builtin_popcount(detail::kGroupedFormats),
+              "the cases must cover every format");
 
 reference::Encoding encoding_of(Format format);
 

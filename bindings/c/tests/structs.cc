@@ -17,6 +17,7 @@ TEST(CStructs, ConstantsAreThoseOfCpp) {
       {TKERN_Q8_0, "q8_0"},       {TKERN_Q4_0, "q4_0"},       {TKERN_Q4_1, "q4_1"},
       {TKERN_AFFINE3, "affine3"}, {TKERN_AFFINE2, "affine2"}, {TKERN_FP8_E4M3, "fp8_e4m3"},
       {TKERN_BOOLEAN, "boolean"}, {TKERN_I32, "i32"},         {TKERN_I64, "i64"}};
+  static_assert(std::size(formats) == __builtin_popcount(detail::kAllFormats), "C must name every format");
   for (const auto& [format, name] : formats) EXPECT_STREQ(format_name(static_cast<Format>(format)), name);
   const std::pair<int, Activation> gates[] = {{TKERN_SILU, Activation::silu},
                                               {TKERN_GELU_ERF, Activation::gelu_erf},

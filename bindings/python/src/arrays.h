@@ -3,6 +3,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -20,9 +21,11 @@ struct Stored {
   AnyView scale;
 };
 
-inline constexpr Format kStorageFormats[] = {Format::f32,     Format::f16,     Format::bf16,
-                                             Format::q8_0,    Format::q4_0,    Format::q4_1,
-                                             Format::affine3, Format::affine2, Format::fp8_e4m3};
+inline constexpr auto kStorageFormats = [] {
+  std::array<Format, detail::kKvFormatCount> formats{};
+  for (size_t number = 0; number < formats.size(); ++number) formats[number] = static_cast<Format>(number);
+  return formats;
+}();
 
 /// Borrows arrays, keeps them alive, and sees to it that they are all on one device.
 class Arrays {

@@ -75,9 +75,12 @@ template <> struct FormatOf<__fp16> : FormatIs<Format::f16> {};
 template <class T>
 inline constexpr Format format_of = FormatOf<std::remove_cv_t<T>>::value;
 
-/// Channels that share a scale in the formats from q8_0 to affine2.
+/// Channels that share a scale in the grouped formats, such as q8_0.
 inline constexpr int64_t kGroupSize = 32;
 
+// A format that is named here must have a Codec, so none may be left out.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wswitch"
 TKERN_FN constexpr const char* format_name(Format format) {
   switch (format) {
     // clang-format off
@@ -97,29 +100,71 @@ TKERN_FN constexpr const char* format_name(Format format) {
   }
   return "an unknown format";
 }
+#pragma GCC diagnostic pop
 
 namespace detail {
 
-/// Bytes of one group of 32 channels, or 0 where each element stands alone.
-TKERN_SHARED_FN constexpr int64_t group_bytes(Format format) {
-  switch (format) {
-    // clang-format off
-    case Format::q8_0: return 34;
-    case Format::q4_0: return 18;
-    case Format::q4_1: return 20;
-    case Format::affine3: return 16;
-    case Format::affine2: return 12;
-    default: return 0;
-      // clang-format on
-  }
-}
+// The ways to pack a group's codes; spec/page_formats.h has their bytes. Each back end overloads on these.
+// clang-format off
+struct SignedBytes { static constexpr int kBits = 8; };
+struct Nibbles { static constexpr int kBits = 4; };
+struct PairsAndThirds { static constexpr int kBits = 3; };
+struct Pairs { static constexpr int kBits = 2; };
+// clang-format on
 
-/// Bytes that a stride of 1 stands for.
-TKERN_SHARED_FN constexpr int64_t stride_unit(Format format) {
-  if (format == Format::f32 || format == Format::i32) return 4;
-  if (format == Format::f16 || format == Format::bf16) return 2;
-  return format == Format::i64 ? 8 : 1;
-}
+/// How a group's values are mapped to its codes.
+enum class Scaling {
+  symmetric,    ///< The largest magnitude gets the highest code or its negative.
+  signed_peak,  ///< The value of the largest magnitude gets code 0, and zero the middle code.
+  affine,       ///< The smallest value gets code 0 and is the bias; the largest gets the highest code.
+};
+
+/// A format in which each value stands alone.
+template <int Bytes>
+struct ElementCodec {
+  static constexpr int64_t kStrideUnit = Bytes;
+  static constexpr int64_t kGroupBytes = 0;
+  static constexpr bool kAffine = false;
+  using Packing = void;
+};
+
+/// A format of groups: an f16 scale, an f16 bias if it is affine, and 32 codes. A value is
+/// scale * (code - kZeroCode) + bias.
+template <class CodePacking, Scaling GroupScaling>
+struct GroupCodec {
+  using Packing = CodePacking;
+  static constexpr Scaling kScaling = GroupScaling;
+  static constexpr bool kSigned = std::is_same_v<Packing, SignedBytes>;
+  static constexpr bool kAffine = kScaling == Scaling::affine;
+  static_assert(kSigned == (kScaling == Scaling::symmetric),
+                "signed codes and symmetric scaling go together");
+
+  static constexpr int kHighestCode = (1 << (Packing::kBits - (kSigned ? 1 : 0))) - 1;
+  static constexpr int kLowestCode = kSigned ? -kHighestCode : 0;
+  static constexpr int kZeroCode = kScaling == Scaling::signed_peak ? (kHighestCode + 1) / 2 : 0;
+
+  static constexpr int64_t kHeaderBytes = kAffine ? 4 : 2;
+  static constexpr int64_t kGroupBytes = kHeaderBytes + kGroupSize * Packing::kBits / 8;
+};
+
+/// All that the kernels know of a K or V format.
+template <Format F>
+struct Codec;
+
+// clang-format off
+template <> struct Codec<Format::f32> : ElementCodec<4> {};
+template <> struct Codec<Format::f16> : ElementCodec<2> {};
+template <> struct Codec<Format::bf16> : ElementCodec<2> {};
+template <> struct Codec<Format::q8_0> : GroupCodec<SignedBytes, Scaling::symmetric> {};
+template <> struct Codec<Format::q4_0> : GroupCodec<Nibbles, Scaling::signed_peak> {};
+template <> struct Codec<Format::q4_1> : GroupCodec<Nibbles, Scaling::affine> {};
+template <> struct Codec<Format::affine3> : GroupCodec<PairsAndThirds, Scaling::affine> {};
+template <> struct Codec<Format::affine2> : GroupCodec<Pairs, Scaling::affine> {};
+template <> struct Codec<Format::fp8_e4m3> : ElementCodec<1> {};
+// clang-format on
+
+template <Format F>
+using PackingOf = typename Codec<F>::Packing;
 
 /// A set of formats. As a template argument it says which ones a kernel is compiled for.
 using FormatSet = uint32_t;
@@ -130,17 +175,73 @@ TKERN_SHARED_FN constexpr FormatSet set_of(Format format) {
 
 TKERN_SHARED_FN constexpr bool contains(FormatSet set, Format format) { return (set & set_of(format)) != 0; }
 
+template <FormatSet Set>
+inline constexpr Format kFirstOf = static_cast<Format>(__builtin_ctz(Set));
+
+/// K and V formats are numbered from 0 without a gap, and stay below Format::boolean.
+inline constexpr int kKvFormatCount = [] {
+  int count = 0;
+  const char* const unknown = format_name(static_cast<Format>(-1));
+  while (__builtin_strcmp(format_name(static_cast<Format>(count)), unknown) != 0) ++count;
+  return count;
+}();
+static_assert(kKvFormatCount < static_cast<int>(Format::boolean));
+
 inline constexpr FormatSet kFloatFormats = set_of(Format::f32) | set_of(Format::f16) | set_of(Format::bf16);
-inline constexpr FormatSet kKvFormats = (set_of(Format::fp8_e4m3) << 1) - 1;
+inline constexpr FormatSet kKvFormats = (FormatSet{1} << kKvFormatCount) - 1;
 inline constexpr FormatSet kMaskFormats = kFloatFormats | set_of(Format::boolean);
 inline constexpr FormatSet kIndexFormats = set_of(Format::i32) | set_of(Format::i64);
 inline constexpr FormatSet kAllFormats = kKvFormats | kMaskFormats | kIndexFormats;
+
+/// The formats of `Set` for which `holds(Codec<F>{})`.
+template <FormatSet Set = kKvFormats, class Predicate>
+TKERN_FN constexpr FormatSet formats_where(Predicate holds) {
+  if constexpr (Set == 0) {
+    return 0;
+  } else {
+    return (holds(Codec<kFirstOf<Set>>{}) ? set_of(kFirstOf<Set>) : 0) | formats_where<Set&(Set - 1)>(holds);
+  }
+}
+
+template <class Packing>
+struct HasPacking {
+  template <class AnyCodec>
+  constexpr bool operator()(AnyCodec /*codec*/) const {
+    return std::is_same_v<typename AnyCodec::Packing, Packing>;
+  }
+};
+
+template <class Packing>
+inline constexpr FormatSet kPackedAs = formats_where(HasPacking<Packing>{});
+inline constexpr FormatSet kGroupedFormats = kKvFormats & ~kPackedAs<void>;
+inline constexpr FormatSet kAffineFormats =
+    formats_where([](auto codec) { return decltype(codec)::kAffine; });
+
+/// Bytes of one group of 32 channels, or 0 where each element stands alone.
+template <FormatSet Set = kGroupedFormats>
+TKERN_SHARED_FN constexpr int64_t group_bytes([[maybe_unused]] Format format) {
+  if constexpr (Set == 0) {
+    return 0;
+  } else {
+    return format == kFirstOf<Set> ? Codec<kFirstOf<Set>>::kGroupBytes : group_bytes<Set&(Set - 1)>(format);
+  }
+}
+
+/// Bytes that a stride of 1 stands for.
+template <FormatSet Set = kPackedAs<void>>
+TKERN_SHARED_FN constexpr int64_t stride_unit(Format format) {
+  if constexpr (Set == 0) {
+    return format == Format::i64 ? 8 : (format == Format::i32 ? 4 : 1);
+  } else {
+    return format == kFirstOf<Set> ? Codec<kFirstOf<Set>>::kStrideUnit : stride_unit<Set&(Set - 1)>(format);
+  }
+}
 
 /// Calls `body(FormatIs<format>{})`. `format` must be in `Set`.
 template <FormatSet Set, class Body>
 TKERN_FN decltype(auto) with_format(Format format, const Body& body) {
   static_assert(Set != 0, "this argument cannot have that element type");
-  constexpr auto kFirst = static_cast<Format>(__builtin_ctz(Set));
+  constexpr Format kFirst = kFirstOf<Set>;
   constexpr FormatSet kRest = Set & (Set - 1);
   if constexpr (kRest != 0) {
     if (format != kFirst) return with_format<kRest>(format, body);

@@ -32,8 +32,17 @@ HWY_INLINE Vec with_fp8_factor(Vec value, float fp8_scale) {
   return F == Format::fp8_e4m3 ? hn::Mul(value, splat(256.0F * fp8_scale)) : value;
 }
 
-/// The 2-bit codes of the channels from `c` on.
-HWY_INLINE hn::Vec<Ints> low_two_bits(const Byte* codes, int c) {
+/// The codes of a group's channels from `c` on.
+HWY_INLINE hn::Vec<Ints> unpack_codes(SignedBytes /*packing*/, const Byte* codes, int c) {
+  return hn::PromoteTo(Ints(), hn::LoadU(hn::Rebind<int8_t, Floats>(), as<int8_t>(codes + c)));
+}
+
+HWY_INLINE hn::Vec<Ints> unpack_codes(Nibbles /*packing*/, const Byte* codes, int c) {
+  const auto both = load_bytes(codes + c % 16);
+  return c < 16 ? hn::And(both, hn::Set(Ints(), 15)) : hn::ShiftRight<4>(both);
+}
+
+HWY_INLINE hn::Vec<Ints> unpack_codes(Pairs /*packing*/, const Byte* codes, int c) {
   if constexpr (kLanes <= 8) {
     const auto shifted =
         c < 8 ? load_bytes(codes + c) : hn::ShiftRightSame(load_bytes(codes + c % 8), c / 8 * 2);
@@ -45,23 +54,17 @@ HWY_INLINE hn::Vec<Ints> low_two_bits(const Byte* codes, int c) {
   }
 }
 
-/// The codes of a group's channels from `c` on.
+HWY_INLINE hn::Vec<Ints> unpack_codes(PairsAndThirds /*packing*/, const Byte* codes, int c) {
+  // Moves each channel's third bit to bit 2.
+  const auto word = hn::BitCast(Words(), splat(read_as<float>(codes + 8)));
+  const auto third = c == 0 ? hn::Shr(hn::ShiftLeft<2>(word), hn::Iota(Words(), 0))
+                            : hn::Shr(word, hn::Iota(Words(), c - 2));
+  return hn::OrAnd(unpack_codes(Pairs{}, codes, c), hn::BitCast(Ints(), third), hn::Set(Ints(), 4));
+}
+
 template <Format F>
 HWY_INLINE hn::Vec<Ints> load_codes(const Byte* group, int c) {
-  const Byte* codes = group + group_header_bytes(F);
-  if constexpr (F == Format::q8_0) {
-    return hn::PromoteTo(Ints(), hn::LoadU(hn::Rebind<int8_t, Floats>(), as<int8_t>(codes + c)));
-  } else if constexpr (F == Format::q4_0 || F == Format::q4_1) {
-    const auto both = load_bytes(codes + c % 16);
-    return c < 16 ? hn::And(both, hn::Set(Ints(), 15)) : hn::ShiftRight<4>(both);
-  } else if constexpr (F == Format::affine2) {
-    return low_two_bits(codes, c);
-  } else {  // moves each channel's third bit to bit 2
-    const auto word = hn::BitCast(Words(), splat(read_as<float>(codes + 8)));
-    const auto third = c == 0 ? hn::Shr(hn::ShiftLeft<2>(word), hn::Iota(Words(), 0))
-                              : hn::Shr(word, hn::Iota(Words(), c - 2));
-    return hn::OrAnd(low_two_bits(codes, c), hn::BitCast(Ints(), third), hn::Set(Ints(), 4));
-  }
+  return unpack_codes(PackingOf<F>{}, group + Codec<F>::kHeaderBytes, c);
 }
 
 /// The vector of channels from `c` on, a multiple of kLanes, counted from the start of a unit. In
@@ -80,7 +83,8 @@ HWY_INLINE Vec decode(const Byte* unit, int c) {
   } else {
     const Vec code = hn::ConvertTo(Floats(), load_codes<F>(unit, c));
     if constexpr (is_affine(F)) return hn::MulAdd(code, splat_f16(unit), splat_f16(unit + 2));
-    return hn::Mul(F == Format::q4_0 ? hn::Sub(code, splat(8.0F)) : code, splat_f16(unit));
+    constexpr float kZero = Codec<F>::kZeroCode;
+    return hn::Mul(kZero != 0.0F ? hn::Sub(code, splat(kZero)) : code, splat_f16(unit));
   }
 }
 

@@ -1,6 +1,7 @@
 // Writing f32 rows in any K or V format. It gives the bytes that spec/page_formats.h defines.
 
-HWY_INLINE GroupScale scale_of_group(Format format, const float* values) {
+template <Format F>
+HWY_INLINE GroupScale scale_of_group(const float* values) {
   Vec low = load(values);
   Vec high = low;
   Mask is_nan = hn::IsNaN(low);
@@ -11,7 +12,7 @@ HWY_INLINE GroupScale scale_of_group(Format format, const float* values) {
     high = hn::Max(high, value);
     is_nan = hn::Or(is_nan, hn::IsNaN(value));
   }
-  if (!hn::AllFalse(Floats(), is_nan)) return group_scale(format, 0.0F, 0.0F, __builtin_nanf(""));
+  if (!hn::AllFalse(Floats(), is_nan)) return group_scale<F>(0.0F, 0.0F, __builtin_nanf(""));
   float lowest = hn::ReduceMin(Floats(), low);
   const float highest = max_of_lanes(high);
   const auto first_of_magnitude = [values](float magnitude) {
@@ -22,53 +23,58 @@ HWY_INLINE GroupScale scale_of_group(Format format, const float* values) {
   // Between equals of opposite sign, the first counts.
   float peak = highest > -lowest ? highest : lowest;
   if (highest == -lowest) peak = highest == 0.0F ? 0.0F : first_of_magnitude(highest);
-  if (is_affine(format) && lowest == 0.0F) lowest = first_of_magnitude(0.0F);
-  return group_scale(format, lowest, highest, peak);
+  if (is_affine(F) && lowest == 0.0F) lowest = first_of_magnitude(0.0F);
+  return group_scale<F>(lowest, highest, peak);
 }
 
-/// Packs 32 codes of one byte each, eight at a time.
-template <Format F>
-HWY_INLINE void pack_codes(const Byte* codes, Byte* to) {
-  uint64_t eights[4];
-  memcpy(eights, codes, sizeof(eights));
-  constexpr uint64_t kOnes = 0x0101010101010101;
-  if constexpr (F == Format::q8_0) {
-    memcpy(to, eights, sizeof(eights));
-  } else if constexpr (F == Format::q4_0 || F == Format::q4_1) {
-    write_as(to, eights[0] | eights[2] << 4);
-    write_as(to + 8, eights[1] | eights[3] << 4);
-  } else {
-    uint64_t low = 0;
-    for (int i = 0; i < 4; ++i) {
-      low |= (eights[i] & 3 * kOnes) << (2 * i);
-      // The product gathers bit 0 of each byte in the top byte.
-      if constexpr (F == Format::affine3)
-        to[8 + i] = static_cast<Byte>((eights[i] >> 2 & kOnes) * 0x0102040810204080 >> 56);
-    }
-    write_as(to, low);
-  }
+/// A group's codes with a byte each, eight to a word.
+using LooseCodes = uint64_t[4];
+inline constexpr uint64_t kEachByte = 0x0101010101010101;
+
+HWY_INLINE void pack_codes(SignedBytes /*packing*/, const LooseCodes& codes, Byte* to) {
+  memcpy(to, codes, sizeof(codes));
+}
+
+HWY_INLINE void pack_codes(Nibbles /*packing*/, const LooseCodes& codes, Byte* to) {
+  write_as(to, codes[0] | codes[2] << 4);
+  write_as(to + 8, codes[1] | codes[3] << 4);
+}
+
+HWY_INLINE void pack_codes(Pairs /*packing*/, const LooseCodes& codes, Byte* to) {
+  uint64_t pairs = 0;
+  for (int i = 0; i < 4; ++i) pairs |= (codes[i] & 3 * kEachByte) << (2 * i);
+  write_as(to, pairs);
+}
+
+HWY_INLINE void pack_codes(PairsAndThirds /*packing*/, const LooseCodes& codes, Byte* to) {
+  pack_codes(Pairs{}, codes, to);
+  // The product gathers bit 0 of each byte in the top byte.
+  for (int i = 0; i < 4; ++i)
+    to[8 + i] = static_cast<Byte>((codes[i] >> 2 & kEachByte) * 0x0102040810204080 >> 56);
 }
 
 template <Format F>
 HWY_NOINLINE void encode_group(const float* values, Byte* group) {
-  const GroupScale scale = scale_of_group(F, values);
-  constexpr float kZeroPoint = F == Format::q4_0 ? 8.0F : 0.0F;
+  using C = Codec<F>;
+  const GroupScale scale = scale_of_group<F>(values);
   Byte codes[kGroupSize];
   HWY_UNROLL(8)
   for (int64_t i = 0; i < kGroupSize; i += kLanes) {
     const Vec scaled = hn::Mul(hn::Sub(load(values + i), splat(scale.bias)), splat(scale.inverse));
     // Clamping before the addition also keeps the compiler from fusing it with the multiplication.
     const Vec clamped =
-        hn::Min(hn::Max(scaled, splat(lowest_code(F) - kZeroPoint)), splat(highest_code(F) - kZeroPoint));
+        hn::Min(hn::Max(scaled, splat(C::kLowestCode - C::kZeroCode)), splat(C::kHighestCode - C::kZeroCode));
     const Vec half =
-        F == Format::q8_0 ? hn::CopySignToAbs(splat(0x1.fffffep-2F), clamped) : splat(kZeroPoint + 0.5F);
+        C::kSigned ? hn::CopySignToAbs(splat(0x1.fffffep-2F), clamped) : splat(C::kZeroCode + 0.5F);
     const auto code =
         hn::ConvertInRangeTo(Ints(), hn::IfThenZeroElse(hn::IsNaN(scaled), hn::Add(clamped, half)));
     hn::StoreU(hn::TruncateTo(Bytes(), hn::BitCast(Words(), code)), Bytes(), codes + i);
   }
   write_as(group, to_f16(scale.scale));
   if constexpr (is_affine(F)) write_as(group + 2, to_f16(scale.bias));
-  pack_codes<F>(codes, group + group_header_bytes(F));
+  LooseCodes loose;
+  memcpy(loose, codes, sizeof(loose));
+  pack_codes(PackingOf<F>{}, loose, group + C::kHeaderBytes);
 }
 
 /// As to_fp8.

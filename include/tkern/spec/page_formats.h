@@ -26,29 +26,14 @@ namespace tkern::detail {
 
 inline constexpr float kLargestF16 = 65504.0F;
 inline constexpr float kLargestFp8 = 448.0F;
+inline constexpr FormatSet kCompressedFormats = kKvFormats & ~kFloatFormats;
 
-TKERN_SHARED_FN constexpr bool is_affine(Format format) {
-  return format == Format::q4_1 || format == Format::affine3 || format == Format::affine2;
-}
-
-/// Bytes of scale and bias before a group's codes.
-TKERN_SHARED_FN constexpr int64_t group_header_bytes(Format format) {
-  if (group_bytes(format) == 0) return 0;
-  return is_affine(format) ? 4 : 2;
-}
+TKERN_SHARED_FN constexpr bool is_affine(Format format) { return contains(kAffineFormats, format); }
 
 /// The part of row_bytes that is scales and biases.
 TKERN_SHARED_FN constexpr int64_t metadata_bytes(Format format, int64_t dim) {
-  return ceil_div(dim, kGroupSize) * group_header_bytes(format);
-}
-
-/// Codes run from lowest_code to highest_code.
-TKERN_SHARED_FN constexpr float lowest_code(Format format) { return format == Format::q8_0 ? -127.0F : 0.0F; }
-
-TKERN_SHARED_FN constexpr float highest_code(Format format) {
-  if (format == Format::q8_0) return 127.0F;
-  if (format == Format::affine3) return 7.0F;
-  return format == Format::affine2 ? 3.0F : 15.0F;
+  if (!contains(kGroupedFormats, format)) return 0;
+  return ceil_div(dim, kGroupSize) * (is_affine(format) ? 4 : 2);
 }
 
 /// A group's scale and bias before they are rounded to f16, and 1 / scale or 0.
@@ -58,13 +43,21 @@ struct GroupScale {
 
 /// From a group's smallest and largest values. `peak` is its first value of the largest magnitude, and NaN if
 /// it holds one, which makes the whole group NaN. A scale or bias that f16 cannot hold saturates.
-TKERN_SHARED_FN GroupScale group_scale(Format format, float low, float high, float peak) {
+template <Format F>
+TKERN_SHARED_FN GroupScale group_scale([[maybe_unused]] float low, [[maybe_unused]] float high, float peak) {
   if (peak != peak) return {peak, 0.0F, 0.0F};
   const auto saturated = [](float x) { return fabsf(x) < 65520.0F ? x : copysignf(kLargestF16, x); };
-  const float bias = is_affine(format) ? saturated(low) : 0.0F;
-  float scale = high > bias ? (high - bias) / highest_code(format) : 0.0F;
-  if (format == Format::q8_0) scale = fabsf(peak) / 127.0F;
-  if (format == Format::q4_0) scale = peak / -8.0F;
+  float bias = 0.0F;
+  float scale = 0.0F;
+  if constexpr (Codec<F>::kScaling == Scaling::symmetric) {
+    scale = fabsf(peak) / float{Codec<F>::kHighestCode};
+  } else if constexpr (Codec<F>::kScaling == Scaling::signed_peak) {
+    scale = peak / float{-Codec<F>::kZeroCode};
+  } else {
+    static_assert(Codec<F>::kScaling == Scaling::affine);
+    bias = saturated(low);
+    scale = high > bias ? (high - bias) / float{Codec<F>::kHighestCode} : 0.0F;
+  }
   scale = saturated(scale);
   const float inverse = scale != 0.0F ? 1.0F / scale : 0.0F;
   return {scale, fabsf(inverse) <= kLargestFloat ? inverse : 0.0F, bias};
@@ -89,32 +82,44 @@ TKERN_SHARED_FN float from_fp8(uint8_t code) {
 }
 
 /// The code of a value in a grouped format. The multiply and the add round separately, as in ggml.
-TKERN_SHARED_FN int code_of(Format format, float value, const GroupScale& group) {
+template <Format F>
+TKERN_SHARED_FN int code_of(float value, const GroupScale& group) {
+  using C = Codec<F>;
   const volatile float scaled = (value - group.bias) * group.inverse;
-  const float code =
-      format == Format::q8_0 ? roundf(scaled) : scaled + (format == Format::q4_0 ? 8.5F : 0.5F);
-  return code == code ? static_cast<int>(clamp_to(code, lowest_code(format), highest_code(format))) : 0;
+  const float code = C::kSigned ? roundf(scaled) : scaled + (float{C::kZeroCode} + 0.5F);
+  return code == code ? static_cast<int>(clamp_to(code, float{C::kLowestCode}, float{C::kHighestCode})) : 0;
 }
 
-/// The code of `channel` (0 to 31) in a group.
-TKERN_SHARED_FN int code_at(Format format, const Byte* group, int channel) {
-  const Byte* codes = group + group_header_bytes(format);
-  if (format == Format::q8_0) return read_as<int8_t>(codes + channel);
-  if (format == Format::q4_0 || format == Format::q4_1)
-    return (codes[channel % 16] >> (channel / 16 * 4)) & 15;
-  const int low = (codes[channel % 8] >> (channel / 8 * 2)) & 3;
-  return format == Format::affine2 ? low : low | ((codes[8 + channel / 8] >> (channel % 8)) & 1) << 2;
+/// The code of `channel` (0 to 31) among a group's codes.
+TKERN_SHARED_FN int code_at(SignedBytes /*packing*/, const Byte* codes, int channel) {
+  return read_as<int8_t>(codes + channel);
+}
+
+TKERN_SHARED_FN int code_at(Nibbles /*packing*/, const Byte* codes, int channel) {
+  return (codes[channel % 16] >> (channel / 16 * 4)) & 15;
+}
+
+TKERN_SHARED_FN int code_at(Pairs /*packing*/, const Byte* codes, int channel) {
+  return (codes[channel % 8] >> (channel / 8 * 2)) & 3;
+}
+
+TKERN_SHARED_FN int code_at(PairsAndThirds /*packing*/, const Byte* codes, int channel) {
+  return code_at(Pairs{}, codes, channel) | ((codes[8 + channel / 8] >> (channel % 8)) & 1) << 2;
 }
 
 /// Channel `i` of a row in a compressed format.
-TKERN_SHARED_FN float decoded_at(Format format, const Byte* row, int64_t i, float fp8_scale) {
-  if (format == Format::fp8_e4m3) return from_fp8(row[i]) * fp8_scale;
-  const Byte* group = row + i / kGroupSize * group_bytes(format);
-  const float scale = to_float(read_as<f16>(group));
-  const int code =
-      code_at(format, group, static_cast<int>(i % kGroupSize)) - (format == Format::q4_0 ? 8 : 0);
-  const float value = scale * static_cast<float>(code);  // exact, so fusing the addition changes nothing
-  return is_affine(format) ? value + to_float(read_as<f16>(group + 2)) : value;
+template <Format F>
+TKERN_SHARED_FN float decoded_at(const Byte* row, int64_t i, [[maybe_unused]] float fp8_scale) {
+  if constexpr (F == Format::fp8_e4m3) {
+    return from_fp8(row[i]) * fp8_scale;
+  } else {
+    using C = Codec<F>;
+    const Byte* group = row + i / kGroupSize * C::kGroupBytes;
+    const int code = code_at(PackingOf<F>{}, group + C::kHeaderBytes, static_cast<int>(i % kGroupSize));
+    // The product is exact, so fusing the addition changes nothing.
+    const float value = to_float(read_as<f16>(group)) * static_cast<float>(code - C::kZeroCode);
+    return C::kAffine ? value + to_float(read_as<f16>(group + 2)) : value;
+  }
 }
 
 }  // namespace tkern::detail

@@ -25,13 +25,14 @@ inline float round_query(const float* query, int64_t padded, int16_t* to) {
 /// A group's signed codes from channel `c` on.
 template <Format F, class D>
 HWY_INLINE hn::Vec<D> load_short_codes(D d, const Byte* group, int c) {
-  const Byte* codes = group + group_header_bytes(F);
+  const Byte* codes = group + Codec<F>::kHeaderBytes;
   if constexpr (F == Format::q8_0) {
     return hn::PromoteTo(d, hn::LoadU(hn::Rebind<int8_t, D>(), as<int8_t>(codes + c)));
   } else if constexpr (hn::MaxLanes(D()) == kGroupSize) {
     const hn::Half<D> half;
     return hn::Combine(d, load_short_codes<F>(half, group, 16), load_short_codes<F>(half, group, 0));
   } else {
+    static_assert(F == Format::q4_0);
     const auto both = hn::PromoteTo(d, hn::LoadU(hn::Rebind<uint8_t, D>(), codes + c % 16));
     return hn::Sub(c < 16 ? hn::And(both, hn::Set(d, 15)) : hn::ShiftRight<4>(both), hn::Set(d, 8));
   }

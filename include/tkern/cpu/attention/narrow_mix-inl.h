@@ -36,6 +36,10 @@ struct TailColumns {
   [[nodiscard]] HWY_INLINE Vec read(int64_t j, int /*v*/) const { return load(tails.values + j * kLanes); }
 };
 
+/// Whether a group's values are more than its scale times its bare codes.
+template <Format F>
+inline constexpr bool kHasOffset = Codec<F>::kAffine || Codec<F>::kZeroCode != 0;
+
 /// Bare codes: the scales are in the weights, and the biases in `bias_sums`.
 template <Format F>
 struct CodeColumns {
@@ -46,7 +50,7 @@ struct CodeColumns {
 
   [[nodiscard]] HWY_INLINE int in_group(int v) const { return paired_channel(first_vector + v); }
   [[nodiscard]] HWY_INLINE Vec finish(Vec sum, int r) const {
-    return F == Format::q8_0 ? sum : hn::Add(sum, splat(bias_sums[r]));
+    return kHasOffset<F> ? hn::Add(sum, splat(bias_sums[r])) : sum;
   }
   [[nodiscard]] HWY_INLINE int64_t channel(int v) const { return group * kGroupSize + in_group(v); }
   [[nodiscard]] HWY_INLINE Vec read(int64_t j, int v) const {
@@ -161,7 +165,7 @@ HWY_INLINE void scale_weights(const GroupHeaders& headers, int64_t g, int64_t ke
   for (int64_t j = 0; j < keys; j += kLanes) {
     const Vec scale = widen<Format::f16>(hn::LoadU(Halves(), headers.scales[g] + j));
     const Vec bias = is_affine(F) ? widen<Format::f16>(hn::LoadU(Halves(), headers.biases[g] + j))
-                                  : hn::Mul(scale, splat(-8.0F));
+                                  : hn::Mul(scale, splat(-Codec<F>::kZeroCode));
     HWY_UNROLL(4)
     for (int64_t r = 0; r < Rows; ++r) {
       const Vec weight = in_register(load(weights + r * kTileKeys + j));
@@ -169,7 +173,7 @@ HWY_INLINE void scale_weights(const GroupHeaders& headers, int64_t g, int64_t ke
       biases[r] = hn::MulAdd(weight, bias, biases[r]);
     }
   }
-  if constexpr (F != Format::q8_0) {
+  if constexpr (kHasOffset<F>) {
     store_four_sums(add_pairs(biases[0], biases[1 % Rows]), add_pairs(biases[2 % Rows], biases[3 % Rows]),
                     bias_sums);
   }

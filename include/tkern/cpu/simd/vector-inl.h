@@ -54,6 +54,7 @@ HWY_INLINE Byte* bytes_of(float* values) { return reinterpret_cast<Byte*>(values
 
 template <Format F>
 HWY_INLINE Vec widen(hn::Vec<Halves> bits) {
+  static_assert(F == Format::f16 || F == Format::bf16);
   const Words words;
   if constexpr (F == Format::bf16) {
     return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(words, bits)));
@@ -76,6 +77,7 @@ HWY_INLINE Vec widen(hn::Vec<Halves> bits) {
 /// Rounds to nearest even, as to_f16 and to_bf16 do.
 template <Format F>
 HWY_INLINE hn::Vec<Halves> narrow(Vec value) {
+  static_assert(F == Format::f16 || F == Format::bf16);
   if constexpr (F == Format::bf16) {
     return hn::BitCast(Halves(), hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Floats>(), value));
   } else if constexpr (kNativeF16) {

@@ -10,10 +10,36 @@
 
 namespace tkern::detail::gpu {
 
+static_assert(kKvFormats == (kFloatFormats | kGroupedFormats | set_of(Format::fp8_e4m3)),
+              "the CUDA kernels tell floats, groups and fp8_e4m3 apart at run time, and know no other kind");
+
+/// with_format for device code.
+template <FormatSet Set, class Body>
+TKERN_DEVICE_FN decltype(auto) with_device_format([[maybe_unused]] Format format, const Body& body) {
+  constexpr FormatSet kRest = Set & (Set - 1);
+  if constexpr (kRest != 0) {
+    if (format != kFirstOf<Set>) return with_device_format<kRest>(format, body);
+  }
+  return body(FormatIs<kFirstOf<Set>>{});
+}
+
+/// Calls `body(packing)` with the tag of a grouped format's packing. Formats that share one share the code.
+template <FormatSet Set = kGroupedFormats, class Body>
+TKERN_DEVICE_FN void with_packing([[maybe_unused]] Format format, const Body& body) {
+  using Packing = PackingOf<kFirstOf<Set>>;
+  constexpr FormatSet kRest = Set & ~kPackedAs<Packing>;
+  if constexpr (kRest != 0) {
+    if (contains(kRest, format)) return with_packing<kRest>(format, body);
+  }
+  body(Packing{});
+}
+
 /// Out of line, since it is long and only slow paths need it.
 [[maybe_unused]] __device__ __noinline__ static float value_at(const Byte* row, Format format, int channel,
                                                                float fp8_scale) {
-  return is_float(format) ? load_float(row, format, channel) : decoded_at(format, row, channel, fp8_scale);
+  if (is_float(format)) return load_float(row, format, channel);
+  return with_device_format<kCompressedFormats>(
+      format, [&](auto stored) { return decoded_at<decltype(stored)::value>(row, channel, fp8_scale); });
 }
 
 template <Format F>

@@ -34,40 +34,53 @@ TKERN_DEVICE_FN GroupRange range_of_group(const float (&values)[kOctet]) {
   return range;
 }
 
+/// Stores a lane's eight codes, a byte each, with those of the three other lanes of its group. A whole warp
+/// calls it; `units` is null in lanes that have nothing to store.
+TKERN_DEVICE_FN void store_codes(SignedBytes /*packing*/, uint64_t codes, int quarter, uint16_t* units) {
+  if (units == nullptr) return;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) units[4 * quarter + i] = static_cast<uint16_t>(codes >> 16 * i);
+}
+
+TKERN_DEVICE_FN void store_codes(Nibbles /*packing*/, uint64_t codes, int quarter, uint16_t* units) {
+  uint64_t packed = codes << quarter / 2 * 4;
+  packed |= __shfl_xor_sync(kWholeWarp, packed, 2);
+  if (units == nullptr) return;
+#pragma unroll
+  for (int i = 0; i < 2; ++i)
+    units[quarter % 2 * 4 + quarter / 2 * 2 + i] =
+        static_cast<uint16_t>(packed >> 16 * (quarter / 2 * 2 + i));
+}
+
+TKERN_DEVICE_FN void store_codes(Pairs /*packing*/, uint64_t codes, int quarter, uint16_t* units) {
+  uint64_t packed = (codes & 0x0303030303030303U) << 2 * quarter;
+  packed |= __shfl_xor_sync(kWholeWarp, packed, 2);
+  packed |= __shfl_xor_sync(kWholeWarp, packed, 1);
+  if (units != nullptr) units[quarter] = static_cast<uint16_t>(packed >> 16 * quarter);
+}
+
+TKERN_DEVICE_FN void store_codes(PairsAndThirds /*packing*/, uint64_t codes, int quarter, uint16_t* units) {
+  store_codes(Pairs{}, codes, quarter, units);
+  // The multiplication gathers one bit of each byte into the highest byte.
+  const uint64_t third_bits = (codes >> 2 & 0x0101010101010101U) * 0x0102040810204080U >> 56;
+  if (units != nullptr) reinterpret_cast<Byte*>(units)[8 + quarter] = static_cast<Byte>(third_bits);
+}
+
 /// A whole warp calls it. `group` is null in lanes that have nothing to store. Groups are 2-byte aligned.
 template <Format F>
 TKERN_DEVICE_FN void encode_group(const float (&values)[kOctet], Byte* group) {
   const GroupRange range = range_of_group(values);
-  const GroupScale scale = group_scale(F, range.low, range.high, range.peak);
+  const GroupScale scale = group_scale<F>(range.low, range.high, range.peak);
   const int quarter = lane_index() % 4;
   uint64_t codes = 0;
 #pragma unroll
   for (int i = 0; i < kOctet; ++i)
-    codes |= uint64_t{static_cast<uint8_t>(code_of(F, values[i], scale))} << 8 * i;
-
-  const bool nibbles = F == Format::q4_0 || F == Format::q4_1;
-  uint64_t packed = nibbles ? codes << quarter / 2 * 4 : (codes & 0x0303030303030303U) << 2 * quarter;
-  packed |= __shfl_xor_sync(kWholeWarp, packed, 2);
-  const uint64_t all_quarters = packed | __shfl_xor_sync(kWholeWarp, packed, 1);
+    codes |= uint64_t{static_cast<uint8_t>(code_of<F>(values[i], scale))} << 8 * i;
+  store_codes(PackingOf<F>{}, codes, quarter,
+              group == nullptr ? nullptr : reinterpret_cast<uint16_t*>(group + Codec<F>::kHeaderBytes));
   if (group == nullptr) return;
-
   if (quarter == 0) write_as(reinterpret_cast<f16*>(group), to_f16(scale.scale));
   if (quarter == 1 && is_affine(F)) write_as(reinterpret_cast<f16*>(group) + 1, to_f16(scale.bias));
-  auto* units = reinterpret_cast<uint16_t*>(group + group_header_bytes(F));
-  if (F == Format::q8_0) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) units[4 * quarter + i] = static_cast<uint16_t>(codes >> 16 * i);
-  } else if (nibbles) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
-      units[quarter % 2 * 4 + quarter / 2 * 2 + i] =
-          static_cast<uint16_t>(packed >> 16 * (quarter / 2 * 2 + i));
-  } else {
-    units[quarter] = static_cast<uint16_t>(all_quarters >> 16 * quarter);
-    // The multiplication gathers one bit of each byte into the highest byte.
-    const uint64_t third_bits = (codes >> 2 & 0x0101010101010101U) * 0x0102040810204080U >> 56;
-    if (F == Format::affine3) reinterpret_cast<Byte*>(units)[8 + quarter] = static_cast<Byte>(third_bits);
-  }
 }
 
 /// The bytes of to_fp8 for the values over `scale`.
@@ -88,25 +101,23 @@ TKERN_DEVICE_FN uint2 encode_fp8(const float (&values)[kOctet], float scale) {
 }
 
 /// The lanes of a warp may store different formats, and all take part in each group's encoding.
-template <Format F>
-TKERN_DEVICE_FN void encode_if_any(Byte* row, Format format, int first, int dim,
+template <FormatSet Set>
+TKERN_DEVICE_FN void encode_groups(Byte* row, Format format, int first, int dim,
                                    const float (&values)[kOctet]) {
-  const bool stores = row != nullptr && format == F && first / kGroupSize * kGroupSize < dim;
+  constexpr Format kFormat = kFirstOf<Set>;
+  constexpr FormatSet kRest = Set & (Set - 1);
+  const bool stores = row != nullptr && format == kFormat && first / kGroupSize * kGroupSize < dim;
   if (__any_sync(kWholeWarp, stores))
-    encode_group<F>(values, stores ? row + first / kGroupSize * group_bytes(F) : nullptr);
+    encode_group<kFormat>(values, stores ? row + first / kGroupSize * Codec<kFormat>::kGroupBytes : nullptr);
+  if constexpr (kRest != 0) encode_groups<kRest>(row, format, first, dim, values);
 }
 
 /// Channels `first` on of a row of `dim`, whose values past `dim` are the format's padding. A whole warp
 /// calls it; `row` is null in lanes that have nothing to store.
 TKERN_DEVICE_FN void encode_octet(Byte* row, Format format, int first, int dim, float fp8_scale,
                                   const float (&values)[kOctet]) {
-  if (__any_sync(kWholeWarp, !is_float(format) && format != Format::fp8_e4m3)) {
-    encode_if_any<Format::q8_0>(row, format, first, dim, values);
-    encode_if_any<Format::q4_0>(row, format, first, dim, values);
-    encode_if_any<Format::q4_1>(row, format, first, dim, values);
-    encode_if_any<Format::affine3>(row, format, first, dim, values);
-    encode_if_any<Format::affine2>(row, format, first, dim, values);
-  }
+  if (__any_sync(kWholeWarp, contains(kGroupedFormats, format)))
+    encode_groups<kGroupedFormats>(row, format, first, dim, values);
   if (row == nullptr || first >= dim) return;
   const bool whole = first + kOctet <= dim && is_aligned(row, 16);
   if (format == Format::fp8_e4m3) {

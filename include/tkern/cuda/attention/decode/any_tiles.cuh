@@ -29,12 +29,7 @@ struct AnyTiles {
   template <class Body>
   TKERN_DEVICE_FN void with_stored(Format format, const Body& body) {
     if (is_float(format)) return body(FormatIs<T>{});
-    if (format == Format::q8_0) return body(FormatIs<Format::q8_0>{});
-    if (format == Format::q4_0) return body(FormatIs<Format::q4_0>{});
-    if (format == Format::q4_1) return body(FormatIs<Format::q4_1>{});
-    if (format == Format::affine3) return body(FormatIs<Format::affine3>{});
-    if (format == Format::affine2) return body(FormatIs<Format::affine2>{});
-    body(FormatIs<Format::fp8_e4m3>{});
+    with_device_format<kCompressedFormats>(format, body);
   }
 
   /// Calls `start()` once the first copies are under way, and then `consume(values, first_key, format, tile)`
@@ -47,7 +42,8 @@ struct AnyTiles {
       return panel_of<Dim>(plan.call, (step & side_bits) != 0, first_channel);
     };
     const auto key_at = [&](int step) { return tiles.key(step >> side_bits); };
-    TileSource sources{};   // of 32 steps, one in each lane, so that the tables are read seldom
+    TileSource sources{};  // of 32 steps, one in each lane, so that the tables are read seldom
+    static_assert(kKvFormatCount <= 16);
     uint32_t arriving = 0;  // the formats of the ring's tiles, the next one in the low four bits
     int slot = 0;
 #pragma unroll 1

@@ -7,13 +7,48 @@
 #include <type_traits>
 
 #include "tkern/cuda/attention/decode/tile.cuh"
+#include "tkern/cuda/device/kv_values.cuh"
 
 namespace tkern::detail::gpu {
 
-TKERN_SHARED_FN constexpr int code_bits(Format format) {
-  if (format == Format::q8_0 || format == Format::fp8_e4m3) return 8;
-  return format == Format::q4_0 || format == Format::q4_1 ? 4 : 2;  // affine3 keeps its third bits apart
-}
+/// A packing as a plane of fields of `Bits` that fill bytes, and perhaps a plane of one more bit for each
+/// code.
+template <int Bits, bool HighBits = false>
+struct Planes {
+  static constexpr int kBits = Bits;
+  static constexpr bool kHighBits = HighBits;
+  /// Whether 16 channels that follow each other have their codes in 16 bytes that do.
+  static constexpr bool kPairable = Bits >= 4 && !HighBits;
+};
+
+template <class Packing>
+struct PlanesOf;
+
+// clang-format off
+template <> struct PlanesOf<SignedBytes> : Planes<8> {};
+template <> struct PlanesOf<Nibbles> : Planes<4> {};
+template <> struct PlanesOf<PairsAndThirds> : Planes<2, true> {};
+template <> struct PlanesOf<Pairs> : Planes<2> {};
+// clang-format on
+
+/// fp8's bytes lie as those of a group of signed bytes, with no header.
+struct Fp8Group : Planes<8> {
+  static constexpr int64_t kHeaderBytes = 0;
+  static constexpr bool kSigned = false;
+  static constexpr int kZeroCode = 0, kHighestCode = 0;
+};
+
+template <Format F>
+struct GroupOf : PlanesOf<PackingOf<F>>, Codec<F> {};
+template <>
+struct GroupOf<Format::fp8_e4m3> : Fp8Group {};
+
+/// The formats whose values CodeGroup can load in pairs.
+template <FormatSet Set = kCompressedFormats>
+inline constexpr FormatSet kPairableFormats =
+    (GroupOf<kFirstOf<Set>>::kPairable ? set_of(kFirstOf<Set>) : 0) | kPairableFormats<Set&(Set - 1)>;
+template <>
+inline constexpr FormatSet kPairableFormats<0> = 0;
 
 TKERN_DEVICE_FN uint32_t fp8_pair_to_f16(uint16_t pair) {
 #if __CUDA_ARCH__ >= 890
@@ -59,14 +94,16 @@ template <Format T, Format F, bool Paired>
 struct CodeGroup {
   static constexpr bool kFp8 = F == Format::fp8_e4m3;
   static constexpr int kBytes = static_cast<int>(row_bytes(F, kGroupSize));
-  static constexpr int kBits = code_bits(F);
+  using Group = GroupOf<F>;
+  static constexpr int kBits = Group::kBits;
+  static_assert(kBytes <= Codec<Format::q8_0>::kGroupBytes, "tiles and their copies are sized for q8_0");
   /// An operand is its code over this, since no bf16 is large enough to bring the smallest subnormal to 1.
   static constexpr float kDivisor = T == Format::bf16 && !kFp8 ? 64.0F : 1.0F;
-  /// What makes a stored code signed. q8_0's has its sign bit flipped first.
-  static constexpr float kZero = F == Format::q8_0 ? 128.0F : F == Format::q4_0 ? 8.0F : 0.0F;
+  /// What makes a stored code signed. A signed byte has its sign bit flipped first.
+  static constexpr float kZero = Group::kSigned ? 128 : Group::kZeroCode;
   /// Weights are rounded together with their scales, and small codes keep that error small.
   static constexpr float kValueZero =
-      is_affine(F) && T == Format::bf16 ? (highest_code(F) + 1.0F) / 2 : kZero;
+      is_affine(F) && T == Format::bf16 ? (Group::kHighestCode + 1.0F) / 2 : kZero;
 
   const Byte* start;
   const Tile& tile;
@@ -88,12 +125,14 @@ struct CodeGroup {
 
   /// Where the codes of channels 8 * eighth on lie.
   TKERN_DEVICE_FN constexpr int codes_of(int eighth) {
-    return static_cast<int>(group_header_bytes(F)) + eighth % (kBits / 2) * 8;
+    return static_cast<int>(Group::kHeaderBytes) + eighth % (kBits / 2) * 8;
   }
 
-  /// affine3's third bits of the channels 8 * i + first, each at bit 2 of byte i.
+  /// The third bits of the channels 8 * i + first, each at bit 2 of byte i.
   [[nodiscard]] __device__ __forceinline__ uint32_t third_bits(int key, int first) const {
-    if constexpr (F != Format::affine3) return 0;
+    if constexpr (!Group::kHighBits) return 0;
+    static_assert(!Group::kHighBits || (kBits == 2 && Group::kHeaderBytes == 4),
+                  "one aligned word holds them");
     const uint32_t word = read<uint32_t>(key, 12);
     return __funnelshift_r(word, word, first - 2);
   }
@@ -102,8 +141,8 @@ struct CodeGroup {
   TKERN_DEVICE_FN uint32_t code_pair(uint32_t bytes, uint32_t low_thirds, uint32_t high_thirds, int eighth,
                                      float zero) {
     int shift = eighth / (kBits / 2) * kBits;
-    uint32_t base = (T == Format::f16 ? 0x64006400U : 0) | (F == Format::q8_0 ? 0x00800080U : 0);
-    if constexpr (F == Format::affine3) {
+    uint32_t base = (T == Format::f16 ? 0x64006400U : 0) | (Group::kSigned ? 0x00800080U : 0);
+    if constexpr (Group::kHighBits) {
       base = set_into(__byte_perm(low_thirds, high_thirds, 0x0400 + 0x0101 * eighth), 0x00040004U, base);
       bytes >>= shift, shift = 0;
     }

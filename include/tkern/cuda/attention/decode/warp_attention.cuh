@@ -11,8 +11,6 @@
 
 namespace tkern::detail::gpu {
 
-inline constexpr FormatSet kAffineFormats =
-    set_of(Format::q4_1) | set_of(Format::affine3) | set_of(Format::affine2);
 /// How far a logit of compressed keys may exceed the peak before the sums are rescaled. Those loops are bound
 /// by instructions, and the largest weight would not stay exact in them anyway.
 inline constexpr float kPeakSlack = 5.0F;
@@ -25,8 +23,7 @@ struct WarpAttention {
   static constexpr int kGroups = kSlices / 2;
   static constexpr bool kAffine = (Stored & kAffineFormats) != 0;
   /// As in CodeGroup; it orders the channels of `sums`.
-  static constexpr bool kPaired =
-      (Stored & (kFloatFormats | set_of(Format::affine3) | set_of(Format::affine2))) == 0;
+  static constexpr bool kPaired = (Stored & ~kPairableFormats<>) == 0;
   static constexpr int kResultPitch = Dim + 4;  // floats; spreads a fragment over all banks
 
   uint32_t queries[kSlices][2];

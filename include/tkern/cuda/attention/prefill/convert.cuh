@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "tkern/cuda/attention/prefill/tiles.cuh"
-#include "tkern/spec/page_formats.h"
+#include "tkern/cuda/device/kv_values.cuh"
 
 namespace tkern::detail::gpu::prefill {
 
@@ -35,39 +35,50 @@ TKERN_DEVICE_FN void load_words(const Byte* data, uint32_t (&words)[8]) {
   }
 }
 
-/// Gives each of a group's codes a byte, in channel order, and returns the code that stands for 0.
-TKERN_DEVICE_FN float load_codes(Format format, const Byte* codes, uint32_t (&bytes)[8]) {
-  if (format == Format::q8_0) {
-    load_words<8>(codes, bytes);
+/// Gives each of a group's codes an unsigned byte, in channel order. Signed codes come out 128 higher.
+TKERN_DEVICE_FN void load_codes(SignedBytes /*packing*/, const Byte* codes, uint32_t (&bytes)[8]) {
+  load_words<8>(codes, bytes);
 #pragma unroll
-    for (uint32_t& word : bytes) word ^= 0x80808080U;
-    return 128.0F;
-  }
-  if (format == Format::q4_0 || format == Format::q4_1) {
-    load_words<4>(codes, bytes);
+  for (uint32_t& word : bytes) word ^= 0x80808080U;
+}
+
+TKERN_DEVICE_FN void load_codes(Nibbles /*packing*/, const Byte* codes, uint32_t (&bytes)[8]) {
+  load_words<4>(codes, bytes);
 #pragma unroll
-    for (int i = 7; i >= 0; --i) bytes[i] = (bytes[i % 4] >> (i / 4 * 4)) & 0x0F0F0F0FU;
-    return format == Format::q4_0 ? 8.0F : 0.0F;
-  }
+  for (int i = 7; i >= 0; --i) bytes[i] = (bytes[i % 4] >> (i / 4 * 4)) & 0x0F0F0F0FU;
+}
+
+TKERN_DEVICE_FN void load_codes(Pairs /*packing*/, const Byte* codes, uint32_t (&bytes)[8]) {
   load_words<2>(codes, bytes);
-  const uint32_t third_bits =
-      format == Format::affine3 ? load_halfword(codes + 8) | load_halfword(codes + 10) << 16 : 0;
 #pragma unroll
-  for (int i = 7; i >= 0; --i) {
-    // The product puts bit j of a nibble at bit 2 of byte j.
-    bytes[i] = ((bytes[i % 2] >> (i / 2 * 2)) & 0x03030303U) |
-               ((((third_bits >> (4 * i)) & 15) * 0x00810204U) & 0x04040404U);
-  }
-  return 0.0F;
+  for (int i = 7; i >= 0; --i) bytes[i] = (bytes[i % 2] >> (i / 2 * 2)) & 0x03030303U;
+}
+
+TKERN_DEVICE_FN void load_codes(PairsAndThirds /*packing*/, const Byte* codes, uint32_t (&bytes)[8]) {
+  load_codes(Pairs{}, codes, bytes);
+  const uint32_t third_bits = load_halfword(codes + 8) | load_halfword(codes + 10) << 16;
+  // The product puts bit j of a nibble at bit 2 of byte j.
+#pragma unroll
+  for (int i = 0; i < 8; ++i) bytes[i] |= (((third_bits >> (4 * i)) & 15) * 0x00810204U) & 0x04040404U;
+}
+
+/// The byte that load_codes gives for a value of 0.
+TKERN_DEVICE_FN float zero_byte(Format format) {
+  return with_device_format<kGroupedFormats>(format, [](auto stored) -> float {
+    using C = Codec<decltype(stored)::value>;
+    return C::kSigned ? 128 : C::kZeroCode;
+  });
 }
 
 template <Format F, class Store>
 TKERN_DEVICE_FN void convert_codes(Format format, const Byte* group, const Store& store) {
   const float scale = unpack_pair<Format::f16>(load_halfword(group)).x;
   const float bias = is_affine(format) ? unpack_pair<Format::f16>(load_halfword(group + 2)).x : 0.0F;
+  const Byte* codes = group + (is_affine(format) ? 4 : 2);
   uint32_t bytes[8];
+  with_packing(format, [&](auto packing) { load_codes(packing, codes, bytes); });
   // A byte set into the mantissa of 2^23 is 2^23 + byte, with no conversion instruction.
-  const float zero = 0x1p23F + load_codes(format, group + (is_affine(format) ? 4 : 2), bytes);
+  const float zero = 0x1p23F + zero_byte(format);
   const auto value = [&](int channel) {
     const uint32_t bits = __byte_perm(bytes[channel / 4], 0x4B000000U, 0x7440 + channel % 4);
     return fmaf(scale, __uint_as_float(bits) - zero, bias);
