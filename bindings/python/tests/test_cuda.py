@@ -1,5 +1,6 @@
-"""CUDA tensors go to the CUDA kernels, on PyTorch's current stream, and agree with the CPU's."""
+"""CUDA tensors go to the CUDA kernels, on PyTorch's current stream, and keep the contract."""
 
+import accuracy
 import pytest
 import torch
 from test_hf import MODELS, assert_same_generation, assert_same_logits, prompts, random_model
@@ -16,79 +17,17 @@ def normal(*shape):
     return torch.randn(shape)
 
 
-def paged(q, k, v):
-    return tkern.paged_attention(q, k, v, [[3, 0, 1], [2, 9, 9]], [40, 7], [3, 2], return_lse=True)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", accuracy.CALLS)
+def test_result_is_on_the_gpu_and_as_accurate_as_the_contract_says(name, dtype):
+    accuracy.check(name, dtype, "cuda")
 
 
-def mixed_pages(q, k, v):
-    pools = [
-        [tkern.quantize(pool[0], "q4_0"), pool[1], tkern.quantize(pool[2], "q8_0"), pool[3]]
-        for pool in (k, v)
-    ]
-    return paged(q, *pools)
-
-
-def blocks(q, k, v):
-    shared = [tkern.Block(k[1], v[1], 20, 9), tkern.Block(k[0], v[0], 0, 16)]
-    return tkern.block_attention(
-        q, [shared, shared, [], [tkern.Block(k[2], v[2], 5, 4)], shared], [27, 28, 3, 6, 10]
-    )
-
-
-def merged(q, k, v):
-    parts = [
-        tkern.attention(q, k[:, :, keys], v[:, :, keys], return_lse=True)
-        for keys in (slice(100), slice(100, None))
-    ]
-    return tkern.merge_attention(*zip(*parts, strict=True))
-
-
-def rotated(x):
-    return tkern.rope(x, *tkern.rope_table(32, torch.arange(1000, 1007, device=x.device)))
-
-
-def prepared(q, k, v):
-    pools = k.new_zeros(2, 2, 4, 64), v.new_zeros(2, 2, 4, 64)
-    tables = tkern.rope_table(64, torch.arange(5, device=q.device))
-    return tkern.prepare_attention(
-        q, k, v, *tables, None, *pools, [6, 0, -1, 3, 4], q_norm_weight=q[0, 0]
-    ), pools
-
-
-PAGED = [(5, 4, 64), (4, 2, 16, 64), (4, 2, 16, 64)]
-DENSE = [(2, 6, 70, 64), (2, 2, 600, 64), (2, 2, 600, 64)]
-CALLS = {
-    "rms_norm": (tkern.rms_norm, [(3, 100), (100,)]),
-    "add_rms_norm": (tkern.add_rms_norm, [(3, 128), (3, 128), (128,)]),
-    "gated_rms_norm": (tkern.gated_rms_norm, [(3, 128), (3, 128), (128,)]),
-    "swiglu": (tkern.swiglu, [(3, 100)]),
-    "softmax": (tkern.softmax, [(2, 3, 100), (3, 100)]),
-    "hadamard": (tkern.hadamard, [(3, 64)]),
-    "rope": (rotated, [(2, 3, 7, 64)]),
-    "prepare_attention": (prepared, [(5, 4, 64), (5, 2, 64), (5, 2, 64)]),
-    "quantize": (lambda x: tkern.dequantize(tkern.quantize(x, "affine3")), [(3, 100)]),
-    "attention": (lambda *a: tkern.attention(*a, causal=True, window=300), DENSE),
-    "merge_attention": (merged, DENSE),
-    "ragged_attention": (
-        lambda *a: tkern.ragged_attention(*a, [30, 10], [2, 3]),
-        [(5, 4, 64), (40, 2, 64), (40, 2, 64)],
-    ),
-    "paged_attention": (paged, PAGED),
-    "mixed_pages": (mixed_pages, PAGED),
-    "block_attention": (blocks, PAGED),
-    "decode_step": (lambda q, k, v: tkern.decode_step(q, list(k), list(v)), PAGED),
-}
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.bfloat16, 2e-2)])
-@pytest.mark.parametrize("name", CALLS)
-def test_result_is_on_the_gpu_and_agrees_with_the_cpu(name, dtype, tolerance):
-    torch.manual_seed(0)
-    kernel, shapes = CALLS[name]
-    inputs = [normal(*shape).to(dtype) for shape in shapes]
-    actual = kernel(*[each.cuda() for each in inputs])
-    assert (actual[0] if isinstance(actual, tuple) else actual).is_cuda
-    torch.testing.assert_close(actual, kernel(*inputs), rtol=tolerance, atol=tolerance, check_device=False)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_quantized_values_are_the_cpus(dtype):
+    x = normal(3, 100).to(dtype)
+    on_gpu, on_cpu = (tkern.dequantize(tkern.quantize(each, "affine3")) for each in (x.cuda(), x))
+    assert torch.equal(on_gpu.cpu(), on_cpu)
 
 
 def test_a_graph_captured_on_a_side_stream_follows_the_lengths():
