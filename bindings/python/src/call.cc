@@ -12,6 +12,17 @@ namespace {
 
 int chosen_thread_count = 0;  // guarded by the GIL
 
+/// torch.get_num_threads, once the program has imported it. OpenMP's count belongs to a thread, and PyTorch
+/// hands its own to a new thread only when that thread first asks or computes.
+nb::handle pytorch_thread_count() {
+  static nb::handle function;  // guarded by the GIL
+  if (function.is_valid()) return function;
+  static const nb::handle name = PyUnicode_InternFromString("torch._C");
+  const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), name.ptr());
+  if (module.is_valid()) function = nb::getattr(module, "get_num_threads", nb::handle()).release();
+  return function;
+}
+
 /// The C++ arguments that Python calls by another name.
 constexpr std::pair<std::string_view, const char*> kRenamed[] = {
     {"y", "out"},
@@ -101,6 +112,10 @@ void define(nb::module_& module, const std::string& schema, void (*body)(Call&))
 
 void set_thread_count(int count) { chosen_thread_count = count; }
 
-int thread_count() { return chosen_thread_count > 0 ? chosen_thread_count : omp_get_max_threads(); }
+int thread_count() {
+  if (chosen_thread_count > 0) return chosen_thread_count;
+  const nb::handle ask_pytorch = pytorch_thread_count();
+  return ask_pytorch.is_valid() ? nb::cast<int>(ask_pytorch()) : omp_get_max_threads();
+}
 
 }  // namespace tkern::python

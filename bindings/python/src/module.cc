@@ -1,4 +1,6 @@
 // tkern._core. Its kernels take every argument by position and write into arrays that the caller made.
+#include <omp.h>
+
 #include "call.h"
 #include "lists.h"
 #include "tkern/simd.h"
@@ -48,6 +50,14 @@ void define_settings(nb::module_& module) {
       "Forces an instruction set, while no kernel is running; \"\" returns to the best.");
 }
 
+/// A forked child has none of its parent's threads, yet GNU OpenMP would wait for them. So the thread that
+/// forks lets its pool go first, and each process starts another when it needs one.
+void release_threads_before_fork() {
+  const nb::object at_fork = nb::getattr(nb::module_::import_("os"), "register_at_fork", nb::none());
+  if (at_fork.is_none()) return;  // Windows
+  at_fork(nb::arg("before") = nb::cpp_function([] { omp_pause_resource_all(omp_pause_soft); }));
+}
+
 /// For each format: how many channels are stored together, and in how many bytes.
 nb::dict format_sizes() {
   nb::dict sizes;
@@ -70,6 +80,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's names and signatures
 #else
   module.attr("built_with_cuda") = false;
 #endif
+  release_threads_before_fork();
   define_settings(module);
   define_trace(module);
   define_lists(module);
