@@ -51,6 +51,12 @@ void refuse_gradients(const char* name, nb::handle tensor) {
         name);
 }
 
+/// So that a backward pass which saved the tensor raises, rather than use what a kernel wrote over it.
+void advance_version(nb::handle tensor) {
+  static nb::handle increment;
+  look_up(increment, "torch._C", "_increment_version")(nb::make_tuple(tensor));
+}
+
 [[noreturn]] void raise_dtype(const char* name, nb::handle array) {
   raise(PyExc_ValueError,
         "%s: has dtype %S; values are float32, float16 or PyTorch's bfloat16, indices int32 or int64, and "
@@ -132,6 +138,7 @@ exchange::Tensor Arrays::describe(const char* name, nb::handle object, Access ac
       PyErr_Clear();
       raise_unreadable(name, object);
     }
+    if (access == Access::write) advance_version(object);
     api_ = type.api;
     return tensor;
   }

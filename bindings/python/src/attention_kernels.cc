@@ -7,11 +7,12 @@
 namespace tkern::python {
 namespace {
 
+/// In the order of read_options. A new option goes last; these defaults are the Python keywords' too.
 constexpr const char* kOptionsSchema =
-    "Tensor! out, Tensor!? lse, Tensor? mask, bool causal, float? scale, SymInt? query_start, "
-    "Tensor? query_positions, SymInt? window, SymInt? chunk, float? softcap, Tensor? alibi_slopes, "
-    "Tensor? sinks, Tensor!? page_mass, SymInt? mass_page_size, bool chunk_invariant, "
-    "bool integer_query, Trace? trace)";
+    "Tensor! out, Tensor!? lse, Tensor? mask=None, bool causal=False, float? scale=None, "
+    "SymInt? query_start=None, Tensor? query_positions=None, SymInt? window=None, SymInt? chunk=None, "
+    "float? softcap=None, Tensor? alibi_slopes=None, Tensor? sinks=None, Tensor!? page_mass=None, "
+    "SymInt? mass_page_size=None, bool chunk_invariant=False, bool integer_query=False, Trace? trace=None)";
 
 int64_t read_optional_size(Call& call, const char* name) {
   if (call.skip_none()) return 0;

@@ -65,12 +65,14 @@ void decode_step(Call& call) {
 
 void define_page_kernels(nb::module_& module) {
   define(module, "write_kv(Tensor k, Tensor? v, Stored! k_pages, Stored!? v_pages, Tensor slots)", write_kv);
-  define(module, "score_pages(Tensor q, Stored[] key_pages, Tensor! out, float? scale, Trace? trace)",
+  define(module,
+         "score_pages(Tensor q, Stored[] key_pages, Tensor! out, float? scale=None, Trace? trace=None)",
          score_pages);
-  define(module, "mix_pages(Tensor weights, Stored[] value_pages, Tensor! out, Trace? trace)", mix_pages);
+  define(module, "mix_pages(Tensor weights, Stored[] value_pages, Tensor! out, Trace? trace=None)",
+         mix_pages);
   define(module,
          "decode_step(Tensor q, Stored[] key_pages, Stored[] value_pages, Tensor?[] known_logits, "
-         "Tensor! logits, Tensor! weights, Tensor! out, float? scale, Trace? trace)",
+         "Tensor! logits, Tensor! weights, Tensor! out, float? scale=None, Trace? trace=None)",
          decode_step);
 }
 

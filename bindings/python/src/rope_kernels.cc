@@ -106,8 +106,9 @@ void prepare_attention(Call& call) {
 
 void define_rope_kernels(nb::module_& module) {
   const std::string table = "(Tensor positions, Tensor! cos, Tensor! sin, ";
-  const std::string rotation = "bool interleaved, int[]? sections, bool interleaved_sections";
-  define(module, "rope_table" + table + "float[] frequencies, float magnitude)", rope_table);
+  const std::string rotation =
+      "bool interleaved=False, int[]? sections=None, bool interleaved_sections=False";
+  define(module, "rope_table" + table + "float[] frequencies, float magnitude=1.0)", rope_table);
   define(module,
          "scaled_rope_table" + table +
              "str scaling, float theta, int max_positions, int original_max_positions, SymInt length, "
@@ -124,9 +125,9 @@ void define_rope_kernels(nb::module_& module) {
          rope_qk);
   define(module,
          "prepare_attention(Tensor q, Tensor k, Tensor? v, Tensor? cos, Tensor? sin, Tensor? positions, "
-         "Stored! k_pages, Stored!? v_pages, Tensor slots, Tensor! out, Tensor? q_norm_weight, "
-         "Tensor? k_norm_weight, float eps, float weight_offset, " +
-             rotation + ", bool hadamard)",
+         "Stored! k_pages, Stored!? v_pages, Tensor slots, Tensor! out, Tensor? q_norm_weight=None, "
+         "Tensor? k_norm_weight=None, float eps=1e-6, float weight_offset=0.0, " +
+             rotation + ", bool hadamard=False)",
          prepare_attention);
 }
 

@@ -57,15 +57,16 @@ void convert(Call& call) {
 }  // namespace
 
 void define_row_kernels(nb::module_& module) {
-  const std::string norm = "Tensor! out, float eps, float weight_offset)";
+  const std::string norm = "Tensor! out, float eps=1e-6, float weight_offset=0.0)";
   define(module, "rms_norm(Tensor x, Tensor weight, " + norm, rms_norm);
   define(module, "add_rms_norm(Tensor x, Tensor update, Tensor weight, Tensor!? sum, " + norm, add_rms_norm);
   define(module, "gated_rms_norm(Tensor x, Tensor gate, Tensor weight, " + norm, gated_rms_norm);
   define(module,
-         "gated_activation(Tensor gate, Tensor? up, Tensor! out, str activation, float alpha, float limit, "
-         "bool interleaved)",
+         "gated_activation(Tensor gate, Tensor? up, Tensor! out, str activation='silu', float alpha=1.702, "
+         "float limit=7.0, bool interleaved=False)",
          gated_activation);
-  define(module, "softmax(Tensor scores, Tensor? mask, Tensor! out, float scale, bool causal)", softmax);
+  define(module, "softmax(Tensor scores, Tensor? mask, Tensor! out, float scale=1.0, bool causal=False)",
+         softmax);
   define(module, "hadamard(Tensor x, Tensor! out)", hadamard);
   define(module, "linear(Tensor x, Tensor weight, Tensor? bias, Tensor! out)", linear);
   define(module, "convert(Stored x, Stored! out)", convert);

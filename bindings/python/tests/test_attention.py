@@ -147,3 +147,12 @@ def test_one_pass_before_attention_has_the_bits_of_separate_calls(make):
     assert fused.data.any()
     for actual, expected in ((out, q), (fused.data, separate.data), (fused_v, separate_v)):
         assert_close(actual, expected, 0)
+
+
+def test_the_shared_keywords_are_the_kernels_options():
+    in_kernel = {each.name for each in tkern._schemas.SCHEMAS["attention"] if each.default}
+    assert set(tkern._attention_options.MaskOptions.__annotations__) == in_kernel | {"out"}
+    assert all(f"\n{name}:" in tkern.attention.__doc__ for name in in_kernel)
+    x = np.ones((1, 1, 1, 8), np.float32)
+    with pytest.raises(TypeError, match=r"^casual: is an unexpected keyword"):
+        tkern.attention(x, x, x, casual=True, window=1)

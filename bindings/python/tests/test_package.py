@@ -1,4 +1,6 @@
+import graphlib
 import importlib.metadata
+import re
 import subprocess
 import sys
 import threading
@@ -73,3 +75,48 @@ def test_other_python_threads_run_during_a_kernel():
     worker.join()
     assert unfinished
     assert np.isfinite(out).all()
+
+
+def test_a_new_thread_follows_pytorchs_thread_count():
+    before, seen = torch.get_num_threads(), []
+    try:
+        for count in (1, 5):
+            torch.set_num_threads(count)
+            worker = threading.Thread(target=lambda: seen.append(tkern.get_num_threads()))
+            worker.start()
+            worker.join()
+    finally:
+        torch.set_num_threads(before)
+    assert seen == [1, 5]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
+def test_children_and_grandchildren_of_a_fork_compute_on_threads_of_their_own():
+    code = """
+import os, signal, threading, numpy as np, tkern
+tkern.set_num_threads(2)
+x = np.random.default_rng(0).standard_normal((1, 8, 512, 64), np.float32)
+expected = tkern.attention(x, x, x).tobytes()
+
+def compute_and_fork(generations):
+    assert tkern.attention(x, x, x).tobytes() == expected and len(os.listdir("/proc/self/task")) > 1
+    if generations and (child := os.fork()) == 0:
+        signal.alarm(30)
+        compute_and_fork(generations - 1)
+        os._exit(0)
+    if generations:
+        print(os.waitpid(child, 0)[1], tkern.attention(x, x, x).tobytes() == expected, flush=True)
+
+compute_and_fork(2)
+threading.Thread(target=compute_and_fork, args=(1,)).start()
+"""
+    assert run_python(code) == ["0", "True"] * 3
+
+
+def test_the_modules_import_each_other_without_a_circle():
+    imports = {
+        path.stem: set(re.findall(r"(?:from \.|import tkern\.)(\w+)", path.read_text()))
+        for path in Path(tkern.__file__).parent.glob("*.py")
+    }
+    assert "_torch" in imports["_library"]
+    graphlib.TopologicalSorter(imports).prepare()

@@ -20,8 +20,9 @@ from ._core import (
     set_simd_target,
     simd_target,
 )
-from ._formats import FORMATS, Quantized, dequantize, quantize, row_bytes
+from ._formats import dequantize, quantize
 from ._merge import merge_attention
+from ._quantized import FORMATS, Quantized, row_bytes
 from ._rope import rope, rope_qk, rope_table
 from ._rows import add_rms_norm, gated_activation, gated_rms_norm, hadamard, linear, rms_norm, softmax, swiglu
 

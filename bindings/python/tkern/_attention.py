@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
-from ._arrays import Array, ArrayT, Indices, as_indices, as_starts, library_of, shape_of
-from ._attention_options import MaskOptions, Options, PagedOptions, attend
-from ._core import BlockList, Trace
-from ._formats import Pages, Stored
+from ._arrays import Array, ArrayT, Indices, shape_of
+from ._attention_options import MaskOptions, Options, PagedOptions, attend, documents_options
+from ._core import BlockList
+from ._library import as_indices, as_starts, library_of
+from ._quantized import Pages, Stored
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -45,29 +46,16 @@ def attention(
     kv_lens: Indices | None = None,
     **options: Unpack[Options],
 ) -> tuple[ArrayT, ArrayT]: ...
+@documents_options
 def attention(
     q: Array,
     k: Stored,
     v: Stored,
     mask: Array | None = None,
     *,
-    causal: bool = False,
-    scale: float | None = None,
-    query_start: int | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    alibi_slopes: Array | None = None,
-    sinks: Array | None = None,
     return_lse: bool = False,
-    out: Array | None = None,
     kv_lens: Indices | None = None,
-    query_positions: Indices | None = None,
-    chunk: int | None = None,
-    page_mass: Array | None = None,
-    mass_page_size: int | None = None,
-    chunk_invariant: bool = False,
-    integer_query: bool = False,
-    trace: Trace | None = None,
+    **options: Any,
 ) -> Any:
     """softmax(softcap(scale * q . k) + alibi + mask) . v, without storing the scores.
 
@@ -75,38 +63,14 @@ def attention(
     type, or come from `quantize`, and v another head size. A row that sees no key gives zeros.
 
     mask:            additive (-inf excludes) or bool (True keeps); broadcasts to [batch, head, token, key].
-    causal:          hides the keys after each query.
-    scale:           defaults to 1 / sqrt(dim).
-    query_start:     the first query's position. By default the queries are the last tokens.
-    window:          keeps the keys with |query - key| < window.
-    softcap:         a score s becomes softcap * tanh(s / softcap).
-    alibi_slopes:    [head]; adds -slope * |query - key|.
-    sinks:           [head]; one more logit, in the denominator only.
     return_lse:      returns (out, log-sum-exp), the second float32 [batch, head, token].
     kv_lens:         [batch]; how many of each sequence's keys are in use.
-    query_positions: [token] or [batch, token], instead of query_start.
-    chunk:           keeps the keys with key // chunk == query // chunk.
-    page_mass:       float32 [batch, head, token, page], to receive each page's share of the attention.
-    mass_page_size:  the keys in each entry of page_mass.
-    chunk_invariant: gives a token the same bits however its sequence is cut into prefill and decode calls.
-    integer_query:   lets decode on q8_0 or q4_0 keys round q to 16-bit integers, which is faster. Each
-                     element is then off by at most 2^-16 of its row's largest.
-    trace:           a Trace that counts the work.
     """
     library = library_of(q, "q")
     if kv_lens is not None:
         kv_lens = as_indices(library, q, kv_lens, "kv_lens")
-    # This repeats `attend`, since one more Python call shows in a small attention's time.
-    if out is None:
-        out = library.empty(q, (*q.shape[:-1], shape_of(v, "v")[-1]))
-    lse = library.empty(q, q.shape[:-1], library.float32) if return_lse else None
-    if query_positions is not None:
-        query_positions = as_indices(library, q, query_positions, "query_positions")
-    library.kernels(q).attention(
-        q, k, v, kv_lens, out, lse, mask, causal, scale, query_start, query_positions, window, chunk, softcap,
-        alibi_slopes, sinks, page_mass, mass_page_size, chunk_invariant, integer_query, trace,
-    )  # fmt: skip
-    return (out, lse) if return_lse else out
+    options["mask"], options["return_lse"] = mask, return_lse
+    return attend(library, library.kernels(q).attention, q, (k, v, kv_lens), shape_of(v, "v")[-1], options)
 
 
 @overload
@@ -149,7 +113,7 @@ def ragged_attention(
     library = library_of(q, "q")
     starts = as_starts(library, q, query_lens, "query_lens"), as_starts(library, q, kv_lens, "kv_lens")
     kernel = library.kernels(q).ragged_attention
-    return attend(library, kernel, q, (k, v, *starts), shape_of(v, "v")[-1], causal=causal, **options)
+    return attend(library, kernel, q, (k, v, *starts), shape_of(v, "v")[-1], {"causal": causal, **options})
 
 
 @overload
@@ -214,7 +178,8 @@ def paged_attention(
     )
     sample = v_pages[0] if isinstance(v_pages, (list, tuple)) and v_pages else v_pages
     kernel = library.kernels(q).paged_attention
-    return attend(library, kernel, q, (k_pages, v_pages, *tables), shape_of(sample, "v_pages")[-1], **options)
+    options.setdefault("causal", True)
+    return attend(library, kernel, q, (k_pages, v_pages, *tables), shape_of(sample, "v_pages")[-1], options)
 
 
 @overload
@@ -254,4 +219,4 @@ def block_attention(q: Array, blocks: Sequence[Any], positions: Any, **options: 
         [prepared[id(each)] for each in blocks],
         positions.tolist() if hasattr(positions, "tolist") else positions,
     )
-    return attend(library, library.kernels(q).block_attention, q, kv, value_dim, **options)
+    return attend(library, library.kernels(q).block_attention, q, kv, value_dim, {"causal": True, **options})

@@ -1,15 +1,41 @@
-"""The keywords that the attention functions share, and their way to a kernel."""
+"""The keywords that the attention functions share, and their way to a kernel.
 
-from __future__ import annotations
+A keyword has its type and description here. Its default and its place come from the kernel's schema.
+"""
 
-from typing import Any, TypedDict
+import ast
+import inspect
+from collections.abc import Callable
+from typing import Any, TypedDict, TypeVar, get_type_hints
 
-from ._arrays import Array, Indices, Library, as_indices
+from ._arrays import Array, Indices, Library
 from ._core import Trace
+from ._library import as_indices
+from ._schemas import SCHEMAS
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Options(TypedDict, total=False):
-    """The keywords that all four functions share; `attention` describes them."""
+    """The keywords that all four functions share.
+
+    causal:          hides the keys after each query.
+    scale:           defaults to 1 / sqrt(dim).
+    query_start:     the first query's position. By default the queries are the last tokens.
+    window:          keeps the keys with |query - key| < window.
+    softcap:         a score s becomes softcap * tanh(s / softcap).
+    alibi_slopes:    [head]; adds -slope * |query - key|.
+    sinks:           [head]; one more logit, in the denominator only.
+    out:             an existing array, to receive the result.
+    query_positions: [token] or [batch, token], instead of query_start.
+    chunk:           keeps the keys with key // chunk == query // chunk.
+    page_mass:       float32 [batch, head, token, page], to receive each page's share of the attention.
+    mass_page_size:  the keys in each entry of page_mass.
+    chunk_invariant: gives a token the same bits however its sequence is cut into prefill and decode calls.
+    integer_query:   lets decode on q8_0 or q4_0 keys round q to 16-bit integers, which is faster. Each
+                     element is then off by at most 2^-16 of its row's largest.
+    trace:           a Trace that counts the work.
+    """
 
     causal: bool
     scale: float | None
@@ -38,39 +64,38 @@ class PagedOptions(MaskOptions, total=False):
     query_starts: Indices | None
 
 
+# In the kernels' order.
+_DEFAULTS = {each.name: ast.literal_eval(each.default) for each in SCHEMAS["attention"] if each.default}
+_INDICES = tuple(name for name, hint in get_type_hints(Options).items() if hint == Indices | None)
+
+
+def documents_options(function: Function) -> Function:
+    """Spells `**options` out in the function's signature and docstring."""
+    signature = inspect.signature(function)
+    named = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=_DEFAULTS.get(name), annotation=hint)
+        for name, hint in get_type_hints(Options).items()
+    ]
+    vars(function)["__signature__"] = signature.replace(parameters=named + shared)
+    descriptions = (inspect.getdoc(Options) or "").partition("\n\n")[2]
+    function.__doc__ = f"{inspect.getdoc(function)}\n{descriptions}"
+    return function
+
+
 def attend(
-    library: Library,
-    kernel: Any,
-    q: Any,
-    kv: tuple[Any, ...],
-    value_dim: int,
-    /,
-    *,
-    mask: Any = None,
-    causal: bool = True,
-    scale: float | None = None,
-    query_start: int | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    alibi_slopes: Any = None,
-    sinks: Any = None,
-    return_lse: bool = False,
-    out: Any = None,
-    query_positions: Any = None,
-    chunk: int | None = None,
-    page_mass: Any = None,
-    mass_page_size: int | None = None,
-    chunk_invariant: bool = False,
-    integer_query: bool = False,
-    trace: Trace | None = None,
+    library: Library, kernel: Any, q: Any, kv: tuple[Any, ...], value_dim: int, options: dict[str, Any]
 ) -> Any:
+    """Takes `options` over. Besides the kernel's own, it may hold `out` and `return_lse`."""
+    out, return_lse = options.pop("out", None), options.pop("return_lse", False)
+    for name in _INDICES:
+        if name in options:
+            options[name] = as_indices(library, q, options[name], name)
+    settings = {**_DEFAULTS, **options}
+    if len(settings) != len(_DEFAULTS):
+        raise TypeError(f"{list(settings)[-1]}: is an unexpected keyword argument")
     if out is None:
         out = library.empty(q, (*q.shape[:-1], value_dim))
     lse = library.empty(q, q.shape[:-1], library.float32) if return_lse else None
-    if query_positions is not None:
-        query_positions = as_indices(library, q, query_positions, "query_positions")
-    kernel(
-        q, *kv, out, lse, mask, causal, scale, query_start, query_positions, window, chunk, softcap,
-        alibi_slopes, sinks, page_mass, mass_page_size, chunk_invariant, integer_query, trace,
-    )  # fmt: skip
+    kernel(q, *kv, out, lse, *settings.values())
     return (out, lse) if return_lse else out

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ._arrays import Array, ArrayT, Indices, as_indices, library_of, shape_of
+from ._arrays import Array, ArrayT, Indices, shape_of
 from ._core import Trace
-from ._formats import Pages, Stored
+from ._library import as_indices, library_of
+from ._quantized import Pages, Stored
 
 
 def write_kv(k: Array, v: Array | None, k_pages: Pages, v_pages: Pages | None, slots: Indices) -> None:

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from ._arrays import Array
 from ._attention import Block
-from ._formats import Stored
+from ._quantized import Stored
 
 built_with_cuda: bool
 format_sizes: dict[str, tuple[int, int]]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ._arrays import Array, ArrayT, as_pair, library_of, shape_of
+from ._arrays import Array, ArrayT, as_pair, shape_of
+from ._library import library_of
 
 
 def merge_attention(

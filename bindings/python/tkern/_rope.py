@@ -6,7 +6,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import NUMPY, Array, ArrayT, Indices, as_indices, as_pair, library_of, shape_of
+from ._arrays import Array, ArrayT, Indices, as_pair, shape_of
+from ._library import NUMPY, as_indices, library_of
 
 _OLD_NAMES = {"mrope": "default", "su": "longrope"}
 # The rest of a scaling dict, in the kernel's order. 0 stands for a value that is derived if it is needed.

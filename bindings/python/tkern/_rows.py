@@ -2,7 +2,8 @@
 
 from typing import Literal, TypeAlias
 
-from ._arrays import Array, ArrayT, as_pair, library_of, shape_of
+from ._arrays import Array, ArrayT, as_pair, shape_of
+from ._library import library_of
 
 Activation: TypeAlias = Literal["silu", "gelu_erf", "gelu_tanh", "relu", "sigmoid", "clamped_silu"]
 

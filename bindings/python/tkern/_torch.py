@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from . import _core
 from ._arrays import Library
-from .ops import traceable_kernels
+from .ops import kernels_without_tangents, traceable_kernels
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -20,9 +27,17 @@ class _Torch:
 
     def kernels(self, like: Any) -> Any:
         # The dispatcher costs several microseconds, so it is used only where something watches it.
-        if is_compiling() or type(like) not in _PLAIN or _len_torch_dispatch_stack() or _is_tracing():
+        if (
+            is_compiling()
+            or type(like) not in _PLAIN
+            or like.is_meta
+            or _len_torch_dispatch_stack()
+            or _is_tracing()
+            or _are_functorch_transforms_active()
+            or (_is_torch_function_mode_enabled() and get_proxy_mode() is not None)
+        ):
             return traceable_kernels
-        return _core
+        return _core if forward_ad._current_level < 0 else kernels_without_tangents
 
     def empty(self, like: Any, shape: Sequence[int], dtype: Any = None) -> Any:
         return like.new_empty(size=shape, dtype=dtype)  # by position, a shape takes twice as long to parse

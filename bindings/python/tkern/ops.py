@@ -1,43 +1,34 @@
 """Registers the kernels as PyTorch custom ops, in torch.ops.tkern. Each writes into the outputs it is given.
 
-tkern's functions switch to these ops by themselves under torch.compile and torch.export.
-
-The extension describes each kernel by a schema, with three types that PyTorch lacks:
-
-    Stored     a tensor or a Quantized. An op takes its data, format ("" for a tensor), dim and scale.
-    Trace      left out of the op.
-    BlockList  has no op.
+tkern's functions switch to these ops by themselves under torch.compile, torch.export and torch.vmap.
 """
 
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from . import _core
-from ._formats import Quantized
+from . import _core, _transforms
+from ._quantized import Quantized
+from ._schemas import SCHEMAS, Parameter
 
 _library = torch.library.Library("tkern", "DEF")
 
 
-class _Parameter(NamedTuple):
-    kind: str
-    name: str
-
-
-def _declare(parameter: _Parameter) -> list[str]:
+def _declare(parameter: Parameter) -> list[str]:
     kind, name = parameter.kind.replace("!", f"(to_{parameter.name}!)"), parameter.name
-    if not kind.startswith("Stored"):
-        return [] if kind == "Trace?" else [f"{kind} {name}"]
-    many = "[]" if kind.endswith("[]") else ""
-    data = kind.replace("Stored", "Tensor")
-    return [
-        f"{data} {name}",
-        f"str{many} {name}_format",
-        f"SymInt{many} {name}_dim",
-        f"Tensor?{many} {name}_scale",
-    ]
+    if kind == "Trace?":
+        return []
+    fields = [(f"{kind.replace('Stored', 'Tensor')} {name}", parameter.default)]
+    if kind.startswith("Stored"):
+        many = "[]" if kind.endswith("[]") else ""
+        fields += [
+            (f"str{many} {name}_format", many or '""'),
+            (f"SymInt{many} {name}_dim", many or "0"),
+            (f"Tensor?{many} {name}_scale", many or "None"),
+        ]
+    return [f"{field}={default}" if parameter.default else field for field, default in fields]
 
 
 def _take_apart(stored: Any) -> tuple[Any, str, int, Any]:
@@ -50,19 +41,15 @@ def _put_together(data: Any, format: str, dim: int, scale: Any) -> Any:
     return Quantized(data, format, dim, scale) if format else data
 
 
-def _refuse_gradients(name: str, value: Any) -> None:
-    for tensor in value if isinstance(value, (list, tuple)) else (value,):
-        if isinstance(tensor, torch.Tensor) and tensor.requires_grad and torch.is_grad_enabled():
-            raise ValueError(
-                f"{name}: requires gradients, but tkern has no backward pass; use torch.no_grad()"
-            )
+def _implementation(name: str, schema: Any) -> Callable[..., None]:
+    kernel, kinds = getattr(_core, name), [each.kind for each in SCHEMAS[name]]
+    defaults = tuple(each.default_value for each in schema.arguments)
 
-
-def _implementation(kernel: Callable[..., None], parameters: Sequence[_Parameter]) -> Callable[..., None]:
     def run(*flat: Any) -> None:
-        values = iter(flat)
+        _transforms.refuse_what_would_drop_the_op(name)
+        values = iter(flat + defaults[len(flat) :])  # The dispatcher leaves trailing defaults out.
         arguments = []
-        for kind, _ in parameters:
+        for kind in kinds:
             if kind.startswith("Stored"):
                 fields = [next(values) for _ in range(4)]
                 arguments.append(
@@ -75,45 +62,60 @@ def _implementation(kernel: Callable[..., None], parameters: Sequence[_Parameter
     return run
 
 
-def _caller(op: Any, kernel: Callable[..., None], parameters: Sequence[_Parameter]) -> Callable[..., None]:
-    """Takes the kernel's arguments and calls the op, unless one of them has no place in a graph."""
+def _op_arguments(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> list[Any] | None:
+    """None if one of the kernel's arguments has no place in a graph."""
+    flat: list[Any] = []
+    for (kind, name, _), value in zip(parameters, arguments, strict=True):
+        _transforms.refuse_gradients(name, value)
+        if kind == "Stored[]":
+            pages = [_take_apart(page) for page in value]
+            flat += [[page[field] for page in pages] for field in range(4)]
+        elif kind.startswith("Stored"):
+            if isinstance(value, (list, tuple, _core.PageList)):
+                return None
+            flat += _take_apart(value)
+        elif kind not in ("Trace?", "BlockList[]"):
+            flat.append(value)
+        elif value is not None:
+            return None
+    return flat
+
+
+def _register(name: str) -> Any:
+    if any(each.kind == "BlockList[]" for each in SCHEMAS[name]):
+        return None
+    _library.define(f"{name}({', '.join(text for each in SCHEMAS[name] for text in _declare(each))}) -> ()")
+    op = getattr(torch.ops.tkern, name).default
+    for device in ("CPU", "CUDA"):
+        _library.impl(name, _implementation(name, op._schema), device)
+    _library.impl(name, _transforms.meta_kernel(op._schema), "Meta")
+    _library.impl(name, _transforms.autograd_kernel(op), "Autograd", with_keyset=True)
+    torch.library.register_vmap(op, _transforms.vmap_rule(name, op), lib=_library)
+    return op
+
+
+def _traceable(name: str) -> Callable[..., None]:
+    op, kernel, parameters = _register(name), getattr(_core, name), SCHEMAS[name]
 
     def call(*arguments: Any) -> None:
-        flat: list[Any] = []
-        for (kind, name), value in zip(parameters, arguments, strict=True):
-            _refuse_gradients(name, value)
-            if kind == "Stored[]":
-                pages = [_take_apart(page) for page in value]
-                flat += [[page[field] for page in pages] for field in range(4)]
-            elif kind.startswith("Stored"):
-                if isinstance(value, (list, tuple, _core.PageList)):
-                    return _run_outside_graph(kernel, arguments)
-                flat += _take_apart(value)
-            elif kind != "Trace?":
-                flat.append(value)
-            elif value is not None:
-                return _run_outside_graph(kernel, arguments)
-        op(*flat)
-        return None
+        flat = _op_arguments(parameters, arguments)
+        if flat is None:
+            _transforms.run_outside_graph(name, kernel, arguments)
+        else:
+            op(*flat)
 
     return call
 
 
-def _run_outside_graph(kernel: Callable[..., None], arguments: Sequence[Any]) -> None:
-    torch.compiler.disable(lambda: kernel(*arguments))()
+def _without_tangents(name: str) -> Callable[..., None]:
+    def call(*arguments: Any) -> None:
+        for parameter, value in zip(SCHEMAS[name], arguments, strict=True):
+            _transforms.refuse_tangents(parameter.name, value)
+        getattr(_core, name)(*arguments)
+
+    return call
 
 
-def _register(schema: str) -> tuple[str, Callable[..., None]]:
-    name, listing = schema.removesuffix(")").split("(")
-    parameters = tuple(_Parameter(*entry.split()) for entry in listing.split(", "))
-    kernel = getattr(_core, name)
-    if "BlockList" in schema:
-        return name, lambda *arguments: _run_outside_graph(kernel, arguments)
-    _library.define(f"{name}({', '.join(text for each in parameters for text in _declare(each))}) -> ()")
-    for device in ("CPU", "CUDA"):
-        _library.impl(name, _implementation(kernel, parameters), device)
-    _library.impl(name, lambda *arguments: None, "Meta")
-    return name, _caller(getattr(torch.ops.tkern, name).default, kernel, parameters)
-
-
-traceable_kernels = types.SimpleNamespace(**dict(map(_register, _core.schemas)))
+# Both take the arguments of the extension's kernels.
+traceable_kernels = types.SimpleNamespace(**{name: _traceable(name) for name in SCHEMAS})
+kernels_without_tangents = types.SimpleNamespace(**{name: _without_tangents(name) for name in SCHEMAS})

@@ -1,0 +1,60 @@
+"""Finds the Library of an array, and makes arrays of indices in it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._arrays import Library, shape_of
+
+
+class _NumPy:
+    float32: Any = np.float32
+    uint8: Any = np.uint8
+
+    def kernels(self, like: Any) -> Any:
+        return _core
+
+    def empty(self, like: Any, shape: Sequence[int], dtype: Any = None) -> Any:
+        return np.empty(shape, like.dtype if dtype is None else dtype)
+
+    def empty_like(self, like: Any) -> Any:
+        return np.empty(like.shape, like.dtype)
+
+    def from_list(self, like: Any, values: Any, dtype: Any = None) -> Any:
+        return np.array(values, dtype if len(values) else np.int64)
+
+    def starts(self, lengths: Any) -> Any:
+        return np.concatenate(([0], np.cumsum(lengths)))
+
+
+NUMPY: Library = _NumPy()
+
+
+def library_of(array: object, name: str) -> Library:
+    if isinstance(array, np.ndarray):
+        return NUMPY
+    if not hasattr(array, "new_empty"):
+        raise TypeError(f"{name}: must be a NumPy array or a PyTorch tensor, not {type(array).__name__}")
+    import tkern._torch
+
+    return tkern._torch.TORCH
+
+
+def as_indices(library: Library, like: Any, values: Any, name: str) -> Any:
+    """Lets a list or a range stand for an array of indices."""
+    if not isinstance(values, (list, tuple, range)):
+        return values
+    try:
+        return library.from_list(like, values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{name}: is not a rectangular list of integers") from error
+
+
+def as_starts(library: Library, like: Any, lengths: Any, name: str) -> Any:
+    if lengths is None:
+        return None
+    lengths = as_indices(library, like, lengths, name)
+    shape_of(lengths, name, 1)
+    return library_of(lengths, name).starts(lengths)
