@@ -86,8 +86,10 @@ TEST(GatedMlp, MatchesTheReferenceOnRandomSettings) {
     const LayerProblem problem(random_settings(seed));
     const Array& y = seed % 2 == 0 ? problem.y : problem.x;
     ASSERT_OK(backend::gated_mlp(problem.x, problem.weights.mlp, y, {problem.options.gate}));
-    EXPECT_TRUE(near(y, reference::layers::gated_mlp(problem.x_values, problem.layer.mlp),
-                     layer_tolerance(y.format)));
+    const Values want = reference::layers::gated_mlp(problem.x_values, problem.layer.mlp);
+    const Values plain =
+        reference::layers::gated_mlp(problem.x_values, problem.layer.mlp, encoding_of(y.format));
+    EXPECT_TRUE(near(y, want, allowed_error(want, plain, y.format)));
   }
 }
 

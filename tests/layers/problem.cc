@@ -156,11 +156,12 @@ double storage_error(Format format) {
 /// Reads a sequence's [kv head, key, dim] from the cache; its last keys must be `fresh` as their pages store
 /// them.
 AssertionResult read_cache(const LayerProblem& problem, const std::vector<Array>& pages, int64_t sequence,
-                           const Values& fresh, Values& all) {
+                           const Values& fresh, const Values& plain, Values& all) {
   const LayerSettings& s = problem.settings;
   const int64_t cached = s.sequences[static_cast<size_t>(sequence)].cached;
   const int64_t dim = fresh.width();
   const Values table = problem.page_table.values();
+  const double allowed = allowed_error(fresh, plain, s.activations);
   all = Values({s.kv_heads, cached + fresh.shape[1], dim});
   for (int64_t row = 0; row < all.rows(); ++row) {
     const int64_t head = row / all.shape[1];
@@ -171,8 +172,8 @@ AssertionResult read_cache(const LayerProblem& problem, const std::vector<Array>
     if (key < cached) continue;
     const std::vector<double> want(&fresh(head, key - cached, 0), &fresh(head, key - cached, 0) + dim);
     const auto [low, high] = std::minmax_element(want.begin(), want.end());
-    AssertionResult result = near(
-        stored, want, layer_tolerance(s.activations) + storage_error(stored.format) * std::max(-*low, *high));
+    AssertionResult result =
+        near(stored, want, allowed + storage_error(stored.format) * std::max(-*low, *high));
     if (!result) return result << " in the cache, at key " << key << " of sequence " << sequence;
   }
   return ::testing::AssertionSuccess();
@@ -180,7 +181,14 @@ AssertionResult read_cache(const LayerProblem& problem, const std::vector<Array>
 
 }  // namespace
 
-double layer_tolerance(Format format) { return format == Format::f32 ? 2e-5 : 24 * storage_error(format); }
+double allowed_error(const Values& want, const Values& plain, Format format) {
+  double worst = 0, largest = 0;
+  for (int64_t i = 0; i < want.size(); ++i) {
+    worst = std::max(worst, std::abs(plain[i] - want[i]));
+    largest = std::max(largest, std::abs(want[i]));
+  }
+  return 2 * worst + reference::ulp(encoding_of(format), largest);
+}
 
 LayerProblem::LayerProblem(const LayerSettings& chosen) : settings(chosen), options(chosen.options) {
   Random random(chosen.seed);
@@ -235,13 +243,16 @@ AssertionResult LayerProblem::accurate() const {
     if (tokens == 0) continue;
     const double* rows = &x_values[first * settings.hidden];
     const Values input({tokens, settings.hidden}, {rows, rows + tokens * settings.hidden});
-    const layers::Heads heads = layers::before_attention(input, layer, table_rows(*this, cos, first, tokens),
-                                                         table_rows(*this, sin, first, tokens));
+    const Values cos_rows = table_rows(*this, cos, first, tokens),
+                 sin_rows = table_rows(*this, sin, first, tokens);
+    const reference::Encoding storage = encoding_of(settings.activations);
+    const layers::Heads heads = layers::before_attention(input, layer, cos_rows, sin_rows);
+    const layers::Heads plain_heads = layers::before_attention(input, layer, cos_rows, sin_rows, storage);
 
     reference::AttentionInput attention;
     attention.q = heads.q;
-    AssertionResult result = read_cache(*this, k_pages, s, heads.k, attention.k);
-    if (result) result = read_cache(*this, v_pages, s, heads.v, attention.v);
+    AssertionResult result = read_cache(*this, k_pages, s, heads.k, plain_heads.k, attention.k);
+    if (result) result = read_cache(*this, v_pages, s, heads.v, plain_heads.v, attention.v);
     if (!result) return result;
     for (int64_t key = 0; key < cached + tokens; ++key) attention.key_positions.push_back(key);
     attention.query_positions.assign(attention.key_positions.begin() + cached, attention.key_positions.end());
@@ -257,7 +268,12 @@ AssertionResult LayerProblem::accurate() const {
 
     const Values want =
         layers::after_attention(input, layer, reference::attention(attention).out, heads.gate);
-    result = near(y.slice(0, first, tokens), want, layer_tolerance(settings.activations));
+    attention.q = plain_heads.q;
+    const Values attended =
+        reference::plain_attention(attention, backend::is_device() ? storage : reference::Encoding::f32).out;
+    const Values plain =
+        layers::after_attention(input, layer, layers::stored(attended, storage), plain_heads.gate, storage);
+    result = near(y.slice(0, first, tokens), want, allowed_error(want, plain, settings.activations));
     if (!result) return result << " in sequence " << s;
     first += tokens;
   }

@@ -47,7 +47,7 @@ struct LayerProblem {
   DecoderLimits limits;
 };
 
-/// The error allowed in values of about 1 that have passed through a whole layer in this format.
-double layer_tolerance(Format format);
+/// The contract's bound: twice the worst error of `plain`, plus two roundings of the largest value.
+double allowed_error(const Values& want, const Values& plain, Format format);
 
 }  // namespace tkern::test

@@ -82,33 +82,43 @@ Values sum(Values a, const Values& b) {
 
 }  // namespace
 
-Values project(const Values& x, const Projection& projection) {
+Values stored(Values x, Storage storage) {
+  for (double& value : x.data) value = storage ? rounded(*storage, value) : value;
+  return x;
+}
+
+Values project(const Values& x, const Projection& projection, Storage storage) {
   const int64_t outputs = projection.weight.shape[0];
   Values y({x.rows(), outputs});
   for (int64_t i = 0; i < y.size(); ++i) {
     if (projection.bias.present()) y[i] = projection.bias[i % outputs];
-    for (int64_t j = 0; j < x.width(); ++j) y[i] += x(i / outputs, j) * projection.weight(i % outputs, j);
+    for (int64_t j = 0; j < x.width(); ++j) {
+      y[i] += x(i / outputs, j) * projection.weight(i % outputs, j);
+      if (storage) y[i] = static_cast<float>(y[i]);
+    }
   }
-  return y;
+  return stored(y, storage);
 }
 
-Values gated_mlp(const Values& x, const Mlp& mlp) {
-  Values gate = project(x, mlp.gate);
-  const Values up = project(x, mlp.up);
+Values gated_mlp(const Values& x, const Mlp& mlp, Storage storage) {
+  Values gate = project(x, mlp.gate, storage);
+  const Values up = project(x, mlp.up, storage);
   for (int64_t i = 0; i < gate.size(); ++i) gate[i] = activate(mlp.activation, gate[i], up[i]);
-  return project(gate, mlp.down);
+  return project(stored(gate, storage), mlp.down, storage);
 }
 
-Heads before_attention(const Values& x, const Layer& layer, const Values& cos, const Values& sin) {
-  const Values normed = normalized(x, layer.attention_norm, layer);
-  const Values q = project(normed, layer.q);
-  const Values k = project(normed, layer.k);
-  const Values v = project(normed, layer.v);
+Heads before_attention(const Values& x, const Layer& layer, const Values& cos, const Values& sin,
+                       Storage storage) {
+  const Values normed = stored(normalized(x, layer.attention_norm, layer), storage);
+  const Values q = project(normed, layer.q, storage);
+  const Values k = project(normed, layer.k, storage);
+  const Values v = project(normed, layer.v, storage);
   const int64_t dim = k.width() / layer.kv_heads;
   const int64_t value_dim = v.width() / layer.kv_heads;
   const auto prepared = [&](const Values& heads, const Values& weight) {
-    const Values turned = rotated(normalized(heads, weight, layer), cos, sin, layer.neighbors);
-    return layer.hadamard ? hadamard(turned) : turned;
+    const Values turned = stored(
+        rotated(stored(normalized(heads, weight, layer), storage), cos, sin, layer.neighbors), storage);
+    return layer.hadamard ? stored(hadamard(turned), storage) : turned;
   };
   return {prepared(split_heads(q, layer.heads, 0, dim), layer.q_norm),
           layer.output_gate ? split_heads(q, layer.heads, dim, value_dim) : Values{},
@@ -116,15 +126,17 @@ Heads before_attention(const Values& x, const Layer& layer, const Values& cos, c
           split_heads(v, layer.kv_heads, 0, value_dim)};
 }
 
-Values after_attention(const Values& x, const Layer& layer, const Values& attended, const Values& gate) {
+Values after_attention(const Values& x, const Layer& layer, const Values& attended, const Values& gate,
+                       Storage storage) {
   const int64_t dim = attended.width();
   Values joined({x.rows(), layer.heads * dim});
   for (int64_t i = 0; i < attended.size(); ++i) {
     joined(i / dim % x.rows(), i / dim / x.rows() * dim + i % dim) =
         attended[i] * (gate.present() ? sigmoid(gate[i]) : 1);
   }
-  const Values h = sum(x, project(joined, layer.output));
-  return sum(h, gated_mlp(normalized(h, layer.mlp_norm, layer), layer.mlp));
+  const Values h = stored(sum(x, project(stored(joined, storage), layer.output, storage)), storage);
+  const Values normed = stored(normalized(h, layer.mlp_norm, layer), storage);
+  return stored(sum(h, gated_mlp(normed, layer.mlp, storage)), storage);
 }
 
 }  // namespace reference::layers

@@ -1,11 +1,19 @@
-// The gated MLP and the decoder layer in float64, on one sequence.
+// The gated MLP and the decoder layer on one sequence, in float64 or as a plain implementation.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
+#include "reference/encodings.h"
 #include "reference/values.h"
 
 namespace reference::layers {
+
+/// Unset: float64. Else products are summed in f32 and each step's result is stored in this format, which
+/// gives the error that is the measure of a layer's.
+using Storage = std::optional<Encoding>;
+
+Values stored(Values x, Storage storage);
 
 struct Projection {
   Values weight, bias;
@@ -31,12 +39,14 @@ struct Heads {
 };
 
 /// x is [token, inputs].
-Values project(const Values& x, const Projection& projection);
-Values gated_mlp(const Values& x, const Mlp& mlp);
+Values project(const Values& x, const Projection& projection, Storage storage = {});
+Values gated_mlp(const Values& x, const Mlp& mlp, Storage storage = {});
 
 /// Up to the cache write. cos and sin are [token, pairs], or absent.
-Heads before_attention(const Values& x, const Layer& layer, const Values& cos, const Values& sin);
+Heads before_attention(const Values& x, const Layer& layer, const Values& cos, const Values& sin,
+                       Storage storage = {});
 /// From attention's output, [head, token, dim], to the layer's.
-Values after_attention(const Values& x, const Layer& layer, const Values& attended, const Values& gate);
+Values after_attention(const Values& x, const Layer& layer, const Values& attended, const Values& gate,
+                       Storage storage = {});
 
 }  // namespace reference::layers
