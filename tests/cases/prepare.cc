@@ -90,6 +90,7 @@ TEST(PrepareAttention, WritesListedPagesOfMixedFormatsAndKeysWithoutValues) {
   Random random(1);
   Preparation call(random, 20, 64);
   call.v = {};
+  call.options.hadamard = false;
   std::vector<Array> got, want;
   std::vector<Page> got_pages, want_pages;
   for (int64_t page = 0; page < call.pool_shape[0]; ++page) {
@@ -129,6 +130,8 @@ TEST(PrepareAttention, RejectsBadArguments) {
   EXPECT_REJECTED("slots: holds 10", bad.fused(q_out, k_pool, v_pool));
   bad = good, bad.positions = indices({0, 1, 2, 9}), bad.options.rope = {};
   EXPECT_REJECTED("positions: holds 9", bad.fused(q_out, k_pool, v_pool));
+  bad = good, bad.v = {}, bad.options.hadamard = true;
+  EXPECT_REJECTED("hadamard: needs v", bad.fused(q_out, k_pool, AnyView{}));
   bad = good, bad.sin = {};
   EXPECT_REJECTED("sin", bad.fused(q_out, k_pool, v_pool));
   bad = good, bad.options.k_norm_weight = k_pool.reshaped({15});

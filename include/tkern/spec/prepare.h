@@ -17,6 +17,7 @@ struct PrepareOptions {
   NormOptions norm = {};
   RopeOptions rope = {};
   /// Rotates q and k after RoPE, as `hadamard` does. A cache must be written and read with one setting.
+  /// Not where V lies inside K.
   bool hadamard = false;
   Fp8Scales fp8_scales = {};
 };
@@ -90,6 +91,8 @@ TKERN_FN Status make_prepare_call(const PrepareArguments& arguments, const Prepa
   TKERN_TRY(make_head_weight("k_norm_weight", options.k_norm_weight, k.width(), call.k_norm_weight));
   TKERN_TRY(check_norm_options(options.norm));
   call.norm = options.norm;
+  TKERN_REQUIRE(!options.hadamard || v.present(),
+                "hadamard: needs v, since a V that lies inside K would be rotated with it");
   call.hadamard = options.hadamard;
   if (arguments.cos.present() || arguments.sin.present()) {
     TKERN_TRY(make_rope_tables(arguments.cos, arguments.sin, arguments.positions, options.rope, 1, tokens,
