@@ -79,6 +79,38 @@ TEST(RopeTable, LongropeTakesTheLongFactorsPastTheOriginalLength) {
   expect_tables(config, {1, 0.01 / 2}, std::sqrt(1 + 5.0 / 12));
   config.length = 4097;
   expect_tables(config, {0.25, 0.01 / 8}, std::sqrt(1 + 5.0 / 12));
+  config.short_mscale = 1.25;
+  config.long_mscale = 1.5;
+  expect_tables(config, {0.25, 0.01 / 8}, 1.5);
+  config.length = 4096;
+  expect_tables(config, {1, 0.01 / 2}, 1.25);
+  config.long_mscale = 0;
+  RopeFrequencies frequencies;
+  EXPECT_REJECTED("long_mscale", rope_frequencies(config, 4, frequencies));
+}
+
+TEST(RopeTable, ProportionalTurnsOnlyTheFirstPairsAtTheWholeHeadsRates) {
+  RopeConfig config = scaled_config(RopeScaling::proportional, 1e4, 0, 0);
+  config.partial_rotary_factor = 0.7;
+  expect_tables(config, {1, 0.1, 0, 0});
+  config.factor = 4;
+  expect_tables(config, {0.25, 0.025, 0, 0});
+  config.partial_rotary_factor = 1.5;
+  RopeFrequencies frequencies;
+  EXPECT_REJECTED("partial_rotary_factor", rope_frequencies(config, 8, frequencies));
+}
+
+TEST(RopeTable, AlphaRaisesThetaAtEveryLength) {
+  RopeConfig config = scaled_config(RopeScaling::dynamic, 1e4, 2, 0);
+  config.alpha = 1000;
+  config.max_positions = 2048;
+  for (const int64_t length : {1, 8192}) {
+    config.length = length;
+    expect_tables(config, reference::plain_frequencies(64, 1e4 * std::pow(1000.0, 64.0 / 62)));
+  }
+  config.alpha = -1;
+  RopeFrequencies frequencies;
+  EXPECT_REJECTED("alpha", rope_frequencies(config, 8, frequencies));
 }
 
 TEST(RopeTable, CallersFrequenciesAreExactAtFarPositions) {
@@ -120,7 +152,7 @@ TEST(RopeTable, RejectsBadArguments) {
   EXPECT_REJECTED("max_positions", table(scaled_config(RopeScaling::dynamic, 1e4, 2, 0)));
   EXPECT_REJECTED("original_max_positions", table(scaled_config(RopeScaling::llama3, 1e4, 2, 0)));
   EXPECT_REJECTED("short_factors", table(scaled_config(RopeScaling::longrope, 1e4, 2, 64)));
-  EXPECT_REJECTED("scaling", table(scaled_config(static_cast<RopeScaling>(6), 1e4, 2, 64)));
+  EXPECT_REJECTED("scaling", table(scaled_config(static_cast<RopeScaling>(7), 1e4, 2, 64)));
   EXPECT_REJECTED("cos: must have shape [2, 4]",
                   backend::rope_table(RopeConfig{}, indices({0, 1}), cos, sin));
   EXPECT_REJECTED("cos: must be f32",

@@ -13,27 +13,45 @@
 namespace tkern {
 
 /// The numbers are permanent.
-enum class RopeScaling : int32_t { none = 0, linear = 1, dynamic = 2, llama3 = 3, yarn = 4, longrope = 5 };
+enum class RopeScaling : int32_t {
+  none = 0,
+  linear = 1,
+  dynamic = 2,
+  llama3 = 3,
+  yarn = 4,
+  longrope = 5,
+  proportional = 6
+};
 
-/// The fields of a Hugging Face rope_parameters dict. Each scaling reads only its own.
+/// The fields of a Hugging Face rope_parameters dict, and the two lengths at the top level of its config.
+/// Each scaling reads only its own.
 struct RopeConfig {
   double theta = 10000.0;
   RopeScaling scaling = RopeScaling::none;
-  /// For yarn and longrope, 0 stands for max_positions / original_max_positions.
+  /// For yarn and longrope, 0 stands for max_positions / original_max_positions; for proportional, 1.
   double factor = 0.0;
-  int64_t max_positions = 0;           ///< dynamic: the model's max_position_embeddings.
-  int64_t original_max_positions = 0;  ///< llama3, yarn, longrope: the context before it was extended.
-  int64_t length = 0;                  ///< dynamic, longrope: the sequence length that the table is for.
-  double low_freq_factor = 1.0;        ///< llama3
-  double high_freq_factor = 4.0;       ///< llama3
-  double beta_fast = 32.0;             ///< yarn
-  double beta_slow = 1.0;              ///< yarn
-  bool truncate = true;                ///< yarn: round the ends of the ramp to whole pairs.
-  double attention_factor = 0.0;       ///< yarn, longrope: the magnitude; 0 derives it from the factor.
-  double mscale = 0.0;                 ///< yarn: if both are set, the magnitude is the ratio of their terms.
+  int64_t max_positions = 0;  ///< dynamic: the model's max_position_embeddings.
+  /// llama3, yarn, longrope: the context before it was extended. Where a config has
+  /// original_max_position_embeddings at its top level, as Phi-3's does, that one counts.
+  int64_t original_max_positions = 0;
+  int64_t length = 0;             ///< dynamic, longrope: the sequence length that the table is for.
+  double low_freq_factor = 1.0;   ///< llama3
+  double high_freq_factor = 4.0;  ///< llama3
+  double beta_fast = 32.0;        ///< yarn
+  double beta_slow = 1.0;         ///< yarn
+  bool truncate = true;           ///< yarn: round the ends of the ramp to whole pairs.
+  double attention_factor = 0.0;  ///< yarn, longrope: the magnitude; 0 derives it from the factor.
+  double mscale = 0.0;            ///< yarn: if both are set, the magnitude is the ratio of their terms.
   double mscale_all_dim = 0.0;
   ConstAnyView short_factors = {};  ///< longrope: [rotary_dim / 2] in a float format, in host memory.
   ConstAnyView long_factors = {};
+  /// proportional: the share of the pairs that turn. rotary_dim is then the whole head.
+  double partial_rotary_factor = 1.0;
+  /// dynamic: if set, theta is multiplied by alpha^(dim / (dim - 2)) at every length, and `factor` is unused.
+  double alpha = 0.0;
+  /// Any scaling but none: if set, the magnitude up to original_max_positions, and past it.
+  double short_mscale = 0.0;
+  double long_mscale = 0.0;
 };
 
 inline constexpr int64_t kMaxRopePairs = 512;
@@ -61,13 +79,29 @@ TKERN_FN double blend_frequency(double frequency, double factor, double kept) {
   return kept * frequency + (1.0 - kept) * frequency / factor;
 }
 
+/// NTK scaling: the slowest pair turns `growth` times slower, and the fastest as before.
+TKERN_FN void raise_theta(double theta, double growth, RopeFrequencies& result) {
+  const auto pairs = static_cast<double>(result.pairs);
+  if (result.pairs > 1) set_plain_frequencies(theta * ::pow(growth, pairs / (pairs - 1.0)), result);
+}
+
+TKERN_FN Status scale_proportional(const RopeConfig& config, RopeFrequencies& result) {
+  const double share = config.partial_rotary_factor;
+  TKERN_REQUIRE(is_finite(share) && share >= 0.0 && share <= 1.0,
+                "partial_rotary_factor: must be 0 to 1, not %g", share);
+  const double factor = config.factor == 0.0 ? 1.0 : config.factor;
+  TKERN_TRY(check_positive("factor", factor));
+  const auto turning = static_cast<int64_t>(share * static_cast<double>(result.pairs));
+  for (int64_t i = 0; i < result.pairs; ++i) result.values[i] = i < turning ? result.values[i] / factor : 0.0;
+  return {};
+}
+
 TKERN_FN Status scale_dynamic(const RopeConfig& config, RopeFrequencies& result) {
   const auto limit = static_cast<double>(config.max_positions);
   TKERN_TRY(check_positive("max_positions", limit));
-  if (config.length <= config.max_positions || result.pairs == 1) return {};
+  if (config.length <= config.max_positions) return {};
   const double growth = config.factor * static_cast<double>(config.length) / limit - (config.factor - 1.0);
-  const auto pairs = static_cast<double>(result.pairs);
-  set_plain_frequencies(config.theta * ::pow(growth, pairs / (pairs - 1.0)), result);
+  raise_theta(config.theta, growth, result);
   return {};
 }
 
@@ -133,9 +167,14 @@ TKERN_FN Status scale_longrope(const RopeConfig& config, RopeFrequencies& result
 
 TKERN_FN Status apply_scaling(RopeConfig config, RopeFrequencies& result) {
   const RopeScaling scaling = config.scaling;
-  TKERN_REQUIRE(scaling >= RopeScaling::none && scaling <= RopeScaling::longrope,
+  TKERN_REQUIRE(scaling >= RopeScaling::none && scaling <= RopeScaling::proportional,
                 "scaling: %d is none of the RopeScaling values", static_cast<int>(scaling));
   if (scaling == RopeScaling::none) return {};
+  if (scaling == RopeScaling::proportional) return scale_proportional(config, result);
+  if (scaling == RopeScaling::dynamic && config.alpha != 0.0) {
+    raise_theta(config.theta, config.alpha, result);
+    return check_positive("alpha", config.alpha);
+  }
   const bool has_magnitude = scaling == RopeScaling::yarn || scaling == RopeScaling::longrope;
   const auto original = static_cast<double>(config.original_max_positions);
   if (has_magnitude || scaling == RopeScaling::llama3) {
@@ -156,6 +195,15 @@ TKERN_FN Status apply_scaling(RopeConfig config, RopeFrequencies& result) {
   if (config.attention_factor == 0.0) return {};
   result.magnitude = config.attention_factor;
   return check_positive("attention_factor", config.attention_factor);
+}
+
+TKERN_FN Status apply_length_mscales(const RopeConfig& config, RopeFrequencies& result) {
+  if (config.scaling == RopeScaling::none || (config.short_mscale == 0.0 && config.long_mscale == 0.0))
+    return {};
+  TKERN_TRY(check_positive("short_mscale", config.short_mscale));
+  TKERN_TRY(check_positive("long_mscale", config.long_mscale));
+  result.magnitude = config.length > config.original_max_positions ? config.long_mscale : config.short_mscale;
+  return check_positive("original_max_positions", static_cast<double>(config.original_max_positions));
 }
 
 TKERN_FN Status check_frequencies(const RopeFrequencies& frequencies) {
@@ -181,6 +229,7 @@ TKERN_FN Status rope_frequencies(const RopeConfig& config, int64_t rotary_dim, R
   result.pairs = rotary_dim / 2;
   detail::set_plain_frequencies(config.theta, result);
   TKERN_TRY(detail::apply_scaling(config, result));
+  TKERN_TRY(detail::apply_length_mscales(config, result));
   TKERN_TRY(detail::check_frequencies(result));
   frequencies = result;
   return {};
