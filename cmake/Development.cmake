@@ -34,7 +34,7 @@ target_link_libraries(tkern_test_options INTERFACE tkern_warnings)
 target_compile_options(tkern_test_options INTERFACE "$<$<COMPILE_LANGUAGE:C,CXX>:-O1>")
 
 set(TKERN_HAS_CUDA OFF)
-if(TKERN_CUDA AND (TKERN_BUILD_TESTS OR TKERN_BUILD_EXAMPLES OR TKERN_BUILD_PYTHON))
+if(TKERN_CUDA AND (TKERN_BUILD_TESTS OR TKERN_BUILD_EXAMPLES OR TKERN_BUILD_PYTHON OR TKERN_BUILD_C))
   include(CheckLanguage)
   check_language(CUDA)
   set(nvcc_version "")

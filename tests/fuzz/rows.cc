@@ -107,11 +107,12 @@ void rope_table(Call& call) {
   const int64_t rows = call.extent(20);
   const int64_t pairs = call.extent(70);
   auto* config = call.sized(tkern_rope_config_init);
-  config->scaling = call.enumerator(call.between(TKERN_ROPE_UNSCALED, TKERN_ROPE_LONGROPE));
+  config->scaling = call.enumerator(call.between(TKERN_ROPE_UNSCALED, TKERN_ROPE_PROPORTIONAL));
   config->factor = 4;
   for (double* field : {&config->theta, &config->factor, &config->low_freq_factor, &config->high_freq_factor,
                         &config->beta_fast, &config->beta_slow, &config->attention_factor, &config->mscale,
-                        &config->mscale_all_dim})
+                        &config->mscale_all_dim, &config->partial_rotary_factor, &config->alpha,
+                        &config->short_mscale, &config->long_mscale})
     *field = call.real(*field);
   config->max_positions = call.integer(4096);
   config->original_max_positions = call.integer(1024);

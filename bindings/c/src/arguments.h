@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <type_traits>
 
+#include "structs.h"
 #include "tkern/c.h"
 #include "tkern/tkern.h"
 
@@ -23,6 +23,7 @@ TKERN_SAME_FIELD(tkern_kv_block, KvBlock<void>, v_format);
 TKERN_SAME_FIELD(tkern_block_list, BlockList<void>, position);
 TKERN_SAME_FIELD(tkern_attention_part, AttentionPart, log_sum_exp);
 #undef TKERN_SAME_FIELD
+static_assert(TKERN_DEVICE_ERROR == static_cast<int>(StatusCode::device_error));
 static_assert(sizeof(Trace) <= sizeof(tkern_trace));
 static_assert(offsetof(Trace, peak_scratch_bytes) == offsetof(tkern_trace, peak_scratch_bytes));
 static_assert(sizeof(tkern_status::message) == Status::kMaxLength + 1);
@@ -47,28 +48,6 @@ inline tkern_status to_c(const Status& status) {
   return result;
 }
 
-/// Fills the caller's `size` bytes with the defaults, and with zeros where its struct is the newer one.
-template <class Struct>
-void init(Struct* target, size_t size, Struct defaults) {
-  if (target == nullptr) return;
-  defaults.size = size;
-  std::memset(target, 0, size);
-  std::memcpy(target, &defaults, std::min(size, sizeof(Struct)));
-}
-
-/// No release has had a shorter struct. A longer one is from a newer header, and will do if it asks for
-/// nothing new.
-template <class Struct>
-Status check_size(const char* name, const Struct& given) {
-  TKERN_REQUIRE(given.size >= sizeof(Struct) && given.size <= 4096,
-                "%s: size is %zu; set it to the struct's sizeof, %zu", name, given.size, sizeof(Struct));
-  const auto* bytes = reinterpret_cast<const unsigned char*>(&given);
-  if (std::all_of(bytes + sizeof(Struct), bytes + given.size, [](unsigned char byte) { return byte == 0; })) {
-    return {};
-  }
-  return detail::failure(StatusCode::unsupported, "%s: sets a field that is newer than this library", name);
-}
-
 inline Status translate(const tkern_executor& given, Executor& executor) {
   executor = {given.run, given.context, given.threads};
   return {};
@@ -86,19 +65,11 @@ inline Status translate(const tkern_rope_options& given, RopeOptions& options) {
   return {};
 }
 
-/// A pool or a list of pages, whichever the caller gave.
-struct Pages {
-  AnyView pool;
-  PageList list;
-  bool is_list = false;
-};
-
-inline Status translate(const tkern_pages& given, Pages& pages) {
+inline Status translate(const tkern_pages& given, detail::Pages& pages) {
   TKERN_REQUIRE(given.pool.rank == 0 || given.list == nullptr, "pages: have both a pool and a list");
-  pages.pool = from(given.pool);
-  pages.list = {reinterpret_cast<const Page*>(given.list), given.count, given.kv_heads, given.page_size,
-                given.dim};
-  pages.is_list = given.pool.rank == 0;
+  const PageList list{reinterpret_cast<const Page*>(given.list), given.count, given.kv_heads, given.page_size,
+                      given.dim};
+  pages = given.pool.rank == 0 ? detail::Pages(list) : detail::Pages(from(given.pool));
   return {};
 }
 
@@ -118,36 +89,18 @@ Status translate(const tkern_page_table& given, PageTable& table);
 template <class Struct, class Result>
 Status read(const char* name, const Struct* given, Result& result) {
   if (given == nullptr) return {};
-  TKERN_TRY(check_size(name, *given));
-  return translate(*given, result);
+  Struct current;
+  TKERN_TRY(load(name, given, current));
+  return translate(current, result);
 }
 
-/// Calls `body(executor)`.
-template <class Body>
-tkern_status call(const tkern_executor* executor, const Body& body) {
-  Executor threads;
-  const Status status = read("executor", executor, threads);
-  return to_c(status.ok() ? body(threads) : status);
-}
-
-/// Calls `body(options, executor)`.
-template <class Options, class Struct, class Body>
-tkern_status call(const Struct* options, const tkern_executor* executor, const Body& body) {
-  return call(executor, [&](const Executor& threads) -> Status {
-    Options settings;
-    TKERN_TRY(read("options", options, settings));
-    return body(settings, threads);
-  });
-}
-
-/// Calls `body(k_pages, v_pages)`, each as an AnyView or a PageList.
+/// Calls `body(k_pages, v_pages)`.
 template <class Body>
 Status with_pages(const tkern_pages* k_pages, const tkern_pages* v_pages, const Body& body) {
-  Pages k, v;
+  detail::Pages k = AnyView{}, v = AnyView{};
   TKERN_TRY(read("k_pages", k_pages, k));
   TKERN_TRY(read("v_pages", v_pages, v));
-  if (k.is_list) return v.is_list ? body(k.list, v.list) : body(k.list, v.pool);
-  return v.is_list ? body(k.pool, v.list) : body(k.pool, v.pool);
+  return body(k, v);
 }
 
 }  // namespace tkern::c

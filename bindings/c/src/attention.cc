@@ -1,6 +1,6 @@
 #include <new>
 
-#include "arguments.h"
+#include "call.h"
 
 struct tkern_attention_plan {
   tkern::AttentionPlan plan;
@@ -61,7 +61,7 @@ static tkern_status replan(tkern_attention_plan* plan, const tkern_attention_opt
   if (plan == nullptr) return to_c({StatusCode::invalid_argument, "plan: is null"});
   plan->plan = {};
   return call<AttentionOptions>(
-      options, nullptr, [&](const auto& settings, const auto& /*threads*/) { return body(settings); });
+      options, nullptr, [&](const auto& settings, const auto& /*backend*/) { return body(settings); });
 }
 
 }  // namespace tkern::c
@@ -87,28 +87,29 @@ size_t tkern_attention_scratch_bytes(const tkern_attention_limits* limits, int32
 
 tkern_status tkern_attention(tkern_view q, tkern_view k, tkern_view v, tkern_view out, tkern_scratch scratch,
                              const tkern_attention_options* options, const tkern_executor* executor) {
-  return call<AttentionOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return attention(from(q), from(k), from(v), from(out), from(scratch), settings, threads);
+  return call<AttentionOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::attention(backend, from(q), from(k), from(v), from(out), from(scratch), settings);
   });
 }
 
 tkern_status tkern_ragged_attention(tkern_view q, tkern_view k, tkern_view v, tkern_view query_starts,
                                     tkern_view key_starts, tkern_view out, tkern_scratch scratch,
                                     const tkern_attention_options* options, const tkern_executor* executor) {
-  return call<AttentionOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return ragged_attention(from(q), from(k), from(v), {from(query_starts), from(key_starts)}, from(out),
-                            from(scratch), settings, threads);
+  return call<AttentionOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::ragged_attention(backend, from(q), from(k), from(v), {from(query_starts), from(key_starts)},
+                                  from(out), from(scratch), settings);
   });
 }
 
 tkern_status tkern_paged_attention(tkern_view q, const tkern_pages* k_pages, const tkern_pages* v_pages,
                                    const tkern_page_table* table, tkern_view out, tkern_scratch scratch,
                                    const tkern_attention_options* options, const tkern_executor* executor) {
-  return call<AttentionOptions>(options, executor, [&](const auto& settings, const auto& threads) {
+  return call<AttentionOptions>(options, executor, [&](const auto& settings, const auto& backend) {
     PageTable page_table;
     TKERN_TRY(read("table", table, page_table));
     return with_pages(k_pages, v_pages, [&](const auto& keys, const auto& values) {
-      return paged_attention(from(q), keys, values, page_table, from(out), from(scratch), settings, threads);
+      return seam::paged_attention(backend, from(q), detail::read_only(keys), detail::read_only(values),
+                                   page_table, from(out), from(scratch), settings);
     });
   });
 }
@@ -116,17 +117,17 @@ tkern_status tkern_paged_attention(tkern_view q, const tkern_pages* k_pages, con
 tkern_status tkern_block_attention(tkern_view q, const tkern_block_list* lists, int64_t list_count,
                                    int64_t kv_heads, tkern_view out, tkern_scratch scratch,
                                    const tkern_attention_options* options, const tkern_executor* executor) {
-  return call<AttentionOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return block_attention(from(q), from(lists), list_count, kv_heads, from(out), from(scratch), settings,
-                           threads);
+  return call<AttentionOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::block_attention(backend, from(q), from(lists), list_count, kv_heads, from(out),
+                                 from(scratch), settings);
   });
 }
 
 tkern_status tkern_merge_attention(const tkern_attention_part* parts, int64_t count, tkern_view out,
                                    tkern_view log_sum_exp, const tkern_executor* executor) {
-  return call(executor, [&](const auto& threads) {
-    return merge_attention(reinterpret_cast<const AttentionPart*>(parts), count, from(out), from(log_sum_exp),
-                           threads);
+  return call(executor, [&](const auto& backend) {
+    return seam::merge_attention(backend, reinterpret_cast<const AttentionPart*>(parts), count, from(out),
+                                 from(log_sum_exp));
   });
 }
 
@@ -160,8 +161,8 @@ tkern_status tkern_plan_paged_attention(tkern_view q, const tkern_pages* k_pages
     PageTable page_table;
     TKERN_TRY(read("table", table, page_table));
     return with_pages(k_pages, v_pages, [&](const auto& keys, const auto& values) {
-      return plan_paged_attention(from(q), keys, values, page_table, from(out), from(scratch), settings,
-                                  threads, plan->plan);
+      return plan_paged_attention(from(q), detail::read_only(keys), detail::read_only(values), page_table,
+                                  from(out), from(scratch), settings, threads, plan->plan);
     });
   });
 }

@@ -1,4 +1,4 @@
-#include "arguments.h"
+#include "call.h"
 
 namespace tkern::c {
 
@@ -43,9 +43,9 @@ void tkern_kv_write_options_init(tkern_kv_write_options* options, size_t size) {
 tkern_status tkern_write_kv(tkern_view k, tkern_view v, const tkern_pages* k_pages,
                             const tkern_pages* v_pages, tkern_view slots,
                             const tkern_kv_write_options* options, const tkern_executor* executor) {
-  return call<KvWriteOptions>(options, executor, [&](const auto& settings, const auto& threads) {
+  return call<KvWriteOptions>(options, executor, [&](const auto& settings, const auto& backend) {
     return with_pages(k_pages, v_pages, [&](const auto& keys, const auto& values) {
-      return write_kv(from(k), from(v), keys, values, from(slots), settings, threads);
+      return seam::write_kv(backend, from(k), from(v), keys, values, from(slots), settings);
     });
   });
 }
@@ -56,10 +56,10 @@ tkern_status tkern_prepare_attention(tkern_view q, tkern_view k, tkern_view v, t
                                      tkern_view positions, tkern_view q_out, const tkern_pages* k_pages,
                                      const tkern_pages* v_pages, tkern_view slots,
                                      const tkern_prepare_options* options, const tkern_executor* executor) {
-  return call<PrepareOptions>(options, executor, [&](const auto& settings, const auto& threads) {
+  return call<PrepareOptions>(options, executor, [&](const auto& settings, const auto& backend) {
     return with_pages(k_pages, v_pages, [&](const auto& keys, const auto& values) {
-      return prepare_attention(from(q), from(k), from(v), from(cos), from(sin), from(positions), from(q_out),
-                               keys, values, from(slots), settings, threads);
+      return seam::prepare_attention(backend, from(q), from(k), from(v), from(cos), from(sin),
+                                     from(positions), from(q_out), keys, values, from(slots), settings);
     });
   });
 }
@@ -68,8 +68,8 @@ void tkern_convert_options_init(tkern_convert_options* options, size_t size) { i
 
 tkern_status tkern_convert(tkern_view source, tkern_view target, const tkern_convert_options* options,
                            const tkern_executor* executor) {
-  return call<ConvertOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return convert(from(source), from(target), settings, threads);
+  return call<ConvertOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::convert(backend, from(source), from(target), settings);
   });
 }
 
@@ -77,23 +77,23 @@ void tkern_page_step_options_init(tkern_page_step_options* options, size_t size)
 
 tkern_status tkern_score_pages(tkern_view q, tkern_page_views key_pages, tkern_view logits,
                                const tkern_page_step_options* options, const tkern_executor* executor) {
-  return call<PageStepOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return score_pages(from(q), from(key_pages), from(logits), settings, threads);
+  return call<PageStepOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::score_pages(backend, from(q), from(key_pages), from(logits), settings);
   });
 }
 
 tkern_status tkern_mix_pages(tkern_view weights, tkern_page_views value_pages, tkern_view out,
                              const tkern_page_step_options* options, const tkern_executor* executor) {
-  return call<PageStepOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return mix_pages(from(weights), from(value_pages), from(out), settings, threads);
+  return call<PageStepOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::mix_pages(backend, from(weights), from(value_pages), from(out), settings);
   });
 }
 
 tkern_status tkern_decode_step(tkern_view q, tkern_page_views key_pages, tkern_page_views value_pages,
                                tkern_view logits, tkern_view weights, tkern_view out,
                                const tkern_page_step_options* options, const tkern_executor* executor) {
-  return call<PageStepOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return decode_step(from(q), from(key_pages), from(value_pages), from(logits), from(weights), from(out),
-                       settings, threads);
+  return call<PageStepOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::decode_step(backend, from(q), from(key_pages), from(value_pages), from(logits),
+                             from(weights), from(out), settings);
   });
 }

@@ -1,4 +1,4 @@
-#include "arguments.h"
+#include "call.h"
 
 namespace tkern::c {
 
@@ -29,6 +29,10 @@ Status translate(const tkern_rope_config& given, RopeConfig& config) {
   config.mscale_all_dim = given.mscale_all_dim;
   config.short_factors = from(given.short_factors);
   config.long_factors = from(given.long_factors);
+  if (given.partial_rotary_factor != 0.0) config.partial_rotary_factor = given.partial_rotary_factor;
+  config.alpha = given.alpha;
+  config.short_mscale = given.short_mscale;
+  config.long_mscale = given.long_mscale;
   return {};
 }
 
@@ -49,28 +53,29 @@ void tkern_norm_options_init(tkern_norm_options* options, size_t size) {
 
 tkern_status tkern_rms_norm(tkern_view x, tkern_view weight, tkern_view y, const tkern_norm_options* options,
                             const tkern_executor* executor) {
-  return call<NormOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return rms_norm(from(x), from(weight), from(y), settings, threads);
+  return call<NormOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::rms_norm(backend, from(x), from(weight), from(y), settings);
   });
 }
 
 tkern_status tkern_add_rms_norm(tkern_view x, tkern_view update, tkern_view weight, tkern_view sum,
                                 tkern_view y, const tkern_norm_options* options,
                                 const tkern_executor* executor) {
-  return call<NormOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return add_rms_norm(from(x), from(update), from(weight), from(sum), from(y), settings, threads);
+  return call<NormOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::add_rms_norm(backend, from(x), from(update), from(weight), from(sum), from(y), settings);
   });
 }
 
 tkern_status tkern_gated_rms_norm(tkern_view x, tkern_view gate, tkern_view weight, tkern_view y,
                                   const tkern_norm_options* options, const tkern_executor* executor) {
-  return call<NormOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return gated_rms_norm(from(x), from(gate), from(weight), from(y), settings, threads);
+  return call<NormOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::gated_rms_norm(backend, from(x), from(gate), from(weight), from(y), settings);
   });
 }
 
 tkern_status tkern_add(tkern_view x, tkern_view update, tkern_view sum, const tkern_executor* executor) {
-  return call(executor, [&](const auto& threads) { return add(from(x), from(update), from(sum), threads); });
+  return call(executor,
+              [&](const auto& backend) { return seam::add(backend, from(x), from(update), from(sum)); });
 }
 
 void tkern_gate_options_init(tkern_gate_options* options, size_t size) {
@@ -80,9 +85,9 @@ void tkern_gate_options_init(tkern_gate_options* options, size_t size) {
 
 tkern_status tkern_gated_activation(tkern_view gate, tkern_view up, tkern_view y,
                                     const tkern_gate_options* options, const tkern_executor* executor) {
-  return call<GateOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    if (up.rank == 0) return gated_activation(from(gate), from(y), settings, threads);
-    return gated_activation(from(gate), from(up), from(y), settings, threads);
+  return call<GateOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    if (up.rank == 0) return seam::gated_activation(backend, from(gate), from(y), settings);
+    return seam::gated_activation(backend, from(gate), from(up), from(y), settings);
   });
 }
 
@@ -96,8 +101,8 @@ void tkern_softmax_options_init(tkern_softmax_options* options, size_t size) {
 
 tkern_status tkern_softmax(tkern_view scores, tkern_view y, const tkern_softmax_options* options,
                            const tkern_executor* executor) {
-  return call<SoftmaxOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return softmax(from(scores), from(y), settings, threads);
+  return call<SoftmaxOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::softmax(backend, from(scores), from(y), settings);
   });
 }
 
@@ -115,7 +120,7 @@ void tkern_rope_config_init(tkern_rope_config* config, size_t size) {
 
 tkern_status tkern_rope_frequencies(const tkern_rope_config* config, int64_t rotary_dim, double* frequencies,
                                     double* magnitude) {
-  return call<RopeConfig>(config, nullptr, [&](const auto& settings, const auto& /*threads*/) -> Status {
+  return call<RopeConfig>(config, nullptr, [&](const auto& settings, const auto& /*backend*/) -> Status {
     TKERN_REQUIRE(frequencies != nullptr, "frequencies: is null");
     TKERN_REQUIRE(magnitude != nullptr, "magnitude: is null");
     RopeFrequencies result;
@@ -128,21 +133,21 @@ tkern_status tkern_rope_frequencies(const tkern_rope_config* config, int64_t rot
 
 tkern_status tkern_rope_table(const tkern_rope_config* config, tkern_view positions, tkern_view cos,
                               tkern_view sin, const tkern_executor* executor) {
-  return call<RopeConfig>(config, executor, [&](const auto& settings, const auto& threads) {
-    return rope_table(settings, from(positions), from(cos), from(sin), threads);
+  return call<RopeConfig>(config, executor, [&](const auto& settings, const auto& backend) {
+    return seam::rope_table(backend, settings, from(positions), from(cos), from(sin));
   });
 }
 
 tkern_status tkern_rope_table_from_frequencies(const double* frequencies, int64_t pairs, double magnitude,
                                                tkern_view positions, tkern_view cos, tkern_view sin,
                                                const tkern_executor* executor) {
-  return call(executor, [&](const auto& threads) {
+  return call(executor, [&](const auto& backend) {
     TKERN_REQUIRE(pairs >= 0 && pairs <= kMaxRopePairs, "pairs: must be 0 to %lld, not %lld",
                   detail::lld(kMaxRopePairs), detail::lld(pairs));
     TKERN_REQUIRE(frequencies != nullptr || pairs == 0, "frequencies: is null");
     RopeFrequencies given{pairs, magnitude, {}};
     std::copy_n(frequencies, pairs, given.values);
-    return rope_table(given, from(positions), from(cos), from(sin), threads);
+    return seam::rope_table(backend, given, from(positions), from(cos), from(sin));
   });
 }
 
@@ -150,29 +155,29 @@ void tkern_rope_options_init(tkern_rope_options* options, size_t size) { init(op
 
 tkern_status tkern_rope(tkern_view x, tkern_view cos, tkern_view sin, tkern_view positions, tkern_view y,
                         const tkern_rope_options* options, const tkern_executor* executor) {
-  return call<RopeOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return rope(from(x), from(cos), from(sin), from(positions), from(y), settings, threads);
+  return call<RopeOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::rope(backend, from(x), from(cos), from(sin), from(positions), from(y), settings);
   });
 }
 
 tkern_status tkern_rope_qk(tkern_view q, tkern_view k, tkern_view cos, tkern_view sin, tkern_view positions,
                            tkern_view q_out, tkern_view k_out, const tkern_rope_options* options,
                            const tkern_executor* executor) {
-  return call<RopeOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return rope_qk(from(q), from(k), from(cos), from(sin), from(positions), from(q_out), from(k_out),
-                   settings, threads);
+  return call<RopeOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::rope_qk(backend, from(q), from(k), from(cos), from(sin), from(positions), from(q_out),
+                         from(k_out), settings);
   });
 }
 
 tkern_status tkern_hadamard(tkern_view x, tkern_view y, const tkern_executor* executor) {
-  return call(executor, [&](const auto& threads) { return hadamard(from(x), from(y), threads); });
+  return call(executor, [&](const auto& backend) { return seam::hadamard(backend, from(x), from(y)); });
 }
 
 void tkern_linear_options_init(tkern_linear_options* options, size_t size) { init(options, size, {}); }
 
 tkern_status tkern_linear(tkern_view x, tkern_view weight, tkern_view y, const tkern_linear_options* options,
                           const tkern_executor* executor) {
-  return call<LinearOptions>(options, executor, [&](const auto& settings, const auto& threads) {
-    return linear(from(x), from(weight), from(y), settings, threads);
+  return call<LinearOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::linear(backend, from(x), from(weight), from(y), settings);
   });
 }

@@ -25,11 +25,10 @@ TEST(CStructs, ConstantsAreThoseOfCpp) {
                                               {TKERN_RELU, Activation::relu},
                                               {TKERN_SIGMOID, Activation::sigmoid}};
   for (const auto& [number, gate] : gates) EXPECT_EQ(number, static_cast<int>(gate));
-  const std::pair<int, RopeScaling> scalings[] = {{TKERN_ROPE_LINEAR, RopeScaling::linear},
-                                                  {TKERN_ROPE_DYNAMIC, RopeScaling::dynamic},
-                                                  {TKERN_ROPE_LLAMA3, RopeScaling::llama3},
-                                                  {TKERN_ROPE_YARN, RopeScaling::yarn},
-                                                  {TKERN_ROPE_LONGROPE, RopeScaling::longrope}};
+  const std::pair<int, RopeScaling> scalings[] = {
+      {TKERN_ROPE_LINEAR, RopeScaling::linear},     {TKERN_ROPE_DYNAMIC, RopeScaling::dynamic},
+      {TKERN_ROPE_LLAMA3, RopeScaling::llama3},     {TKERN_ROPE_YARN, RopeScaling::yarn},
+      {TKERN_ROPE_LONGROPE, RopeScaling::longrope}, {TKERN_ROPE_PROPORTIONAL, RopeScaling::proportional}};
   for (const auto& [number, scaling] : scalings) EXPECT_EQ(number, static_cast<int>(scaling));
   EXPECT_EQ(tkern_version() / 100 % 100, TKERN_VERSION_MINOR);
   EXPECT_EQ(tkern_row_bytes(TKERN_Q8_0, 40), 68);
@@ -61,6 +60,73 @@ TEST(CStructs, NewerStructWorksUnlessItUsesANewField) {
   EXPECT_SAME(tkern_rms_norm(x.c, x.c, y.c, &newer.known, nullptr), rms_norm(x.cpp, x.cpp, y.cpp), &y);
   newer.added = 1;
   EXPECT_EQ(tkern_rms_norm(x.c, x.c, y.c, &newer.known, nullptr).code, TKERN_UNSUPPORTED);
+}
+
+TEST(CStructs, OlderStructGetsDefaultsForWhatItLacks) {
+  Array cos(3, 4), sin(3, 4);
+  tkern_rope_config config;
+  std::memset(&config, 0xFF, sizeof(config));
+  constexpr size_t kReleased = offsetof(tkern_rope_config, long_factors) + sizeof(tkern_view);
+  static_assert(kReleased < sizeof(config));
+  tkern_rope_config_init(&config, kReleased);
+  config.scaling = TKERN_ROPE_DYNAMIC, config.factor = 2, config.max_positions = 8, config.length = 99;
+  const RopeConfig same{1e4, RopeScaling::dynamic, 2, 8, 0, 99};
+  EXPECT_SAME(tkern_rope_table(&config, {}, cos.c, sin.c, nullptr), rope_table(same, {}, cos.cpp, sin.cpp),
+              &cos, &sin);
+  for (const size_t size : {kReleased - 8, kReleased + 4}) {
+    config.size = size;
+    EXPECT_EQ(tkern_rope_table(&config, {}, cos.c, sin.c, nullptr).code, TKERN_INVALID_ARGUMENT);
+  }
+}
+
+TEST(CStructs, AddedRopeFieldsReachTheTable) {
+  Array cos(3, 4), sin(3, 4);
+  auto config = initialized(tkern_rope_config_init);
+  RopeConfig same;
+  config.alpha = same.alpha = 10, config.partial_rotary_factor = same.partial_rotary_factor = 0.5;
+  config.short_mscale = same.short_mscale = 2, config.long_mscale = same.long_mscale = 3;
+  config.original_max_positions = same.original_max_positions = 8;
+  for (const RopeScaling scaling : {RopeScaling::dynamic, RopeScaling::proportional}) {
+    config.scaling = static_cast<int32_t>(same.scaling = scaling);
+    config.length = same.length += 5;
+    EXPECT_SAME(tkern_rope_table(&config, {}, cos.c, sin.c, nullptr), rope_table(same, {}, cos.cpp, sin.cpp),
+                &cos, &sin);
+  }
+}
+
+TEST(CStructs, ReservedFieldsMustBeZero) {
+  Array x(1, 1, 1, 8);
+  const tkern_executor executor{sizeof(executor), nullptr, nullptr, 1, 1};
+  auto attention = initialized(tkern_attention_options_init);
+  auto prepare = initialized(tkern_prepare_options_init);
+  attention.reserved = prepare.reserved = 1;
+  for (const tkern_status& status :
+       {tkern_hadamard(x.c, x.c, &executor), tkern_attention(x.c, x.c, x.c, x.c, {}, &attention, nullptr),
+        tkern_prepare_attention({}, {}, {}, {}, {}, {}, {}, nullptr, nullptr, {}, &prepare, nullptr)}) {
+    EXPECT_EQ(status.code, TKERN_UNSUPPORTED);
+    EXPECT_NE(std::strstr(status.message, "reserved must be 0"), nullptr) << status.message;
+  }
+}
+
+TEST(CStructs, TableCheckerReadsTheTablesAndWritesNothing) {
+  Array k(1, 1, 8), pool(1, 1, 2, 8);
+  const Array inside({1}, 1), outside({2}, 1);
+  const tkern_pages pages{sizeof(pages), pool.c, nullptr, 0, 0, 0, 0};
+  const tkern_executor checker = initialized(tkern_table_checker_init);
+  const auto before = pool.bytes();
+  EXPECT_EQ(tkern_write_kv(k.c, {}, &pages, nullptr, inside.c, nullptr, &checker).code, TKERN_OK);
+  EXPECT_STREQ(tkern_write_kv(k.c, {}, &pages, nullptr, outside.c, nullptr, &checker).message,
+               "slots: holds 2, outside the range -1 to 1");
+  EXPECT_TRUE(pool.bytes() == before);
+}
+
+TEST(CStructs, CudaExecutorNeverRunsOnTheCpu) {
+  Array x(1, 8), weight(8, 8), y(1, 8);
+  tkern_executor executor;
+  tkern_cuda_executor_init(&executor, sizeof(executor), nullptr);
+  EXPECT_EQ(tkern_linear(x.c, weight.c, y.c, nullptr, &executor).code, TKERN_UNSUPPORTED);
+  const tkern_attention_limits limits{sizeof(limits), 1, 1, 8, 1, 64, 0, 0};
+  EXPECT_EQ(tkern_cuda_attention_scratch_bytes(&limits) != SIZE_MAX, tkern_built_with_cuda() != 0);
 }
 
 TEST(CStructs, ErrorCarriesTheCppMessage) {

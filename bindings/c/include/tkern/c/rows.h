@@ -68,7 +68,8 @@ enum tkern_rope_scaling {
   TKERN_ROPE_DYNAMIC = 2,
   TKERN_ROPE_LLAMA3 = 3,
   TKERN_ROPE_YARN = 4,
-  TKERN_ROPE_LONGROPE = 5
+  TKERN_ROPE_LONGROPE = 5,
+  TKERN_ROPE_PROPORTIONAL = 6
 };
 
 /// The fields of a Hugging Face rope_parameters dict, as tkern::RopeConfig describes them.
@@ -90,6 +91,10 @@ typedef struct tkern_rope_config {
   double mscale_all_dim;
   tkern_view short_factors;
   tkern_view long_factors;
+  double partial_rotary_factor;  ///< 0 means 1.
+  double alpha;
+  double short_mscale;
+  double long_mscale;
 } tkern_rope_config;
 
 TKERN_API void tkern_rope_config_init(tkern_rope_config* config, size_t size);

@@ -3,6 +3,7 @@
 // A struct that starts with `size` may gain fields at its end: set `size` to its sizeof. Those with an _init
 // function have defaults that are not zero, and may be passed as NULL to get them. The other structs are
 // array elements or plain values, and never change. Flags are int32_t, and nonzero is true.
+// A field named `reserved` must be 0.
 #ifndef TKERN_C_TYPES_H
 #define TKERN_C_TYPES_H
 
@@ -19,7 +20,8 @@ enum tkern_status_code {
   TKERN_OK = 0,
   TKERN_INVALID_ARGUMENT = 1,
   TKERN_SCRATCH_TOO_SMALL = 2,
-  TKERN_UNSUPPORTED = 3
+  TKERN_UNSUPPORTED = 3,
+  TKERN_DEVICE_ERROR = 4
 };
 
 /// Returned by value, so that there is no error state to share between threads.
@@ -62,7 +64,8 @@ typedef struct tkern_scratch {
 typedef void (*tkern_task)(void* argument, int index);
 
 /// The caller's threads. `run` calls task(argument, i) once for each i in [0, count), in any order and on any
-/// threads, and returns when all have finished. A NULL executor is the calling thread.
+/// threads, and returns when all have finished. A NULL executor is the calling thread. cuda.h makes
+/// the executors for a GPU.
 typedef struct tkern_executor {
   size_t size;
   void (*run)(void* context, int count, tkern_task task, void* argument);
