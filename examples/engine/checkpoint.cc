@@ -41,10 +41,11 @@ std::string_view map_file(const fs::path& path, std::vector<std::shared_ptr<void
   return {static_cast<const char*>(data), size};
 }
 
-std::set<std::string> shard_names(const fs::path& folder) {
-  const fs::path index = folder / "model.safetensors.index.json";
-  if (fs::exists(folder / "model.safetensors")) return {"model.safetensors"};
-  if (!fs::exists(index)) {
+std::set<std::string> shard_names(const fs::path& folder, const std::string& named) {
+  if (named.ends_with(".safetensors")) return {named};
+  const fs::path index = folder / (named.empty() ? "model.safetensors.index.json" : named);
+  if (named.empty() && fs::exists(folder / "model.safetensors")) return {"model.safetensors"};
+  if (named.empty() && !fs::exists(index)) {
     fail(folder.string(), ": has neither model.safetensors nor model.safetensors.index.json");
   }
   return parse_file(index, [](std::string_view text) {
@@ -98,9 +99,9 @@ tkern::Format checked_format(const std::string& name, const StoredTensor& tensor
   return format->second;
 }
 
-Checkpoint open_checkpoint(const fs::path& folder) {
+Checkpoint open_checkpoint(const fs::path& folder, const std::string& named) {
   Checkpoint checkpoint;
-  for (const std::string& name : shard_names(folder)) {
+  for (const std::string& name : shard_names(folder, named)) {
     try {
       StoredTensors shard = parse_safetensors(map_file(folder / name, checkpoint.mappings));
       checkpoint.tensors.merge(shard);

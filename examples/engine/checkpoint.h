@@ -34,7 +34,7 @@ struct Checkpoint {
   std::vector<std::shared_ptr<void>> mappings;
 };
 
-/// Maps model.safetensors, or else the shards that model.safetensors.index.json names.
-Checkpoint open_checkpoint(const std::filesystem::path& folder);
+/// Maps the file or index `named`; without one model.safetensors, or else model.safetensors.index.json.
+Checkpoint open_checkpoint(const std::filesystem::path& folder, const std::string& named = "");
 
 }  // namespace engine

@@ -1,5 +1,6 @@
 #include "config.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 
@@ -42,9 +43,6 @@ void parse_rope(const Json& json, ModelConfig& config) {
   for (const Json& value : fields) {
     if (value.is_object()) fail("rope_parameters for each layer type are not supported");
   }
-  if (field(fields, "partial_rotary_factor", field(json, "partial_rotary_factor", 1.0)) != 1.0) {
-    fail("partial_rotary_factor must be 1: Llama and Qwen3 rotate the whole head");
-  }
   tkern::RopeConfig& rope = config.rope;
   const auto type = field(fields, "rope_type", field<std::string>(fields, "type", "default"));
   rope.scaling = choose<RopeScaling>("rope_type", type,
@@ -53,7 +51,13 @@ void parse_rope(const Json& json, ModelConfig& config) {
                                       {"dynamic", RopeScaling::dynamic},
                                       {"llama3", RopeScaling::llama3},
                                       {"yarn", RopeScaling::yarn},
-                                      {"longrope", RopeScaling::longrope}});
+                                      {"longrope", RopeScaling::longrope},
+                                      {"proportional", RopeScaling::proportional}});
+  rope.partial_rotary_factor =
+      field(fields, "partial_rotary_factor", field(json, "partial_rotary_factor", 1.0));
+  if (rope.partial_rotary_factor != 1.0 && rope.scaling != RopeScaling::proportional) {
+    fail("partial_rotary_factor must be 1: Llama and Qwen3 rotate the whole head");
+  }
   const Json none = Json::object();
   const double saved_theta =
       field(has(json, "rope_parameters") ? json["rope_parameters"] : none, "rope_theta", 0.0);
@@ -66,9 +70,9 @@ void parse_rope(const Json& json, ModelConfig& config) {
                                       field(fields, "original_max_position_embeddings", rope.max_positions));
   rope.low_freq_factor = field(fields, "low_freq_factor", rope.low_freq_factor);
   rope.high_freq_factor = field(fields, "high_freq_factor", rope.high_freq_factor);
-  rope.beta_fast = field(fields, "beta_fast", rope.beta_fast);
-  rope.beta_slow = field(fields, "beta_slow", rope.beta_slow);
-  rope.truncate = field(fields, "truncate", rope.truncate);
+  if (field(fields, "beta_fast", 0.0) != 0.0) rope.beta_fast = field<double>(fields, "beta_fast");
+  if (field(fields, "beta_slow", 0.0) != 0.0) rope.beta_slow = field<double>(fields, "beta_slow");
+  rope.truncate = field(fields, "truncate", !fields.contains("truncate"));  // null is false to transformers
   rope.attention_factor = field(fields, "attention_factor", rope.attention_factor);
   rope.mscale = field(fields, "mscale", rope.mscale);
   rope.mscale_all_dim = field(fields, "mscale_all_dim", rope.mscale_all_dim);
@@ -81,20 +85,62 @@ void parse_rope(const Json& json, ModelConfig& config) {
   static_cast<void>(config.frequencies(1));  // to throw now if a setting is wrong
 }
 
+/// Whether each layer slides, if layer_types says.
+std::vector<bool> sliding_layers(const Json& json, int64_t layers) {
+  std::vector<bool> slides;
+  for (const std::string& type : field<std::vector<std::string>>(json, "layer_types", {}))
+    slides.push_back(
+        choose<bool>("layer_types", type, {{"full_attention", false}, {"sliding_attention", true}}));
+  if (!slides.empty() && std::ssize(slides) != layers) fail("layer_types must have one entry for each layer");
+  return slides;
+}
+
 void parse_qwen3_windows(const Json& json, ModelConfig& config) {
+  const std::vector<bool> slides = sliding_layers(json, config.layers);
   const bool unset = json.contains("sliding_window") && json["sliding_window"].is_null();
-  if (!field(json, "use_sliding_window", false) || unset) return;
-  const int64_t window = size_field(json, "sliding_window", 4096);
-  const auto types = field<std::vector<std::string>>(json, "layer_types", {});
-  if (!types.empty() && types.size() != config.windows.size())
-    fail("layer_types must have one entry for each layer");
-  for (size_t layer = 0; layer < config.windows.size(); ++layer) {
-    const bool slides = types.empty()
-                            ? static_cast<int64_t>(layer) >= field<int64_t>(json, "max_window_layers", 28)
-                            : choose<bool>("layer_types", types[layer],
-                                           {{"full_attention", false}, {"sliding_attention", true}});
-    if (slides) config.windows[layer] = window;
+  if (!field(json, "use_sliding_window", false) || unset) {
+    if (std::ranges::count(slides, true) > 0)
+      fail("layer_types has sliding_attention, which needs use_sliding_window and sliding_window");
+    return;
   }
+  const int64_t window = size_field(json, "sliding_window", 4096);
+  const auto first = field<int64_t>(json, "max_window_layers", 28);
+  for (size_t layer = 0; layer < config.windows.size(); ++layer) {
+    if (slides.empty() ? static_cast<int64_t>(layer) >= first : slides[layer]) config.windows[layer] = window;
+  }
+}
+
+/// transformers' Llama ignores these in its mask but obeys them in its cache, so past them its output depends
+/// on how a text is fed in. Up to them they change nothing.
+void parse_llama_length_limit(const Json& json, ModelConfig& config) {
+  const std::vector<bool> slides = sliding_layers(json, config.layers);
+  if (!slides.empty() && std::ranges::count(slides, true) == 0) return;
+  const bool chunked = slides.empty() && !has(json, "sliding_window");
+  config.limited_by = chunked ? "attention_chunk_size" : "sliding_window";
+  if (!chunked || has(json, config.limited_by)) config.length_limit = size_field(json, config.limited_by);
+}
+
+/// Settings that transformers applies to any model.
+void refuse_unsupported(const Json& json) {
+  if (has(json, "quantization_config")) fail("quantization_config: quantized weights are not supported");
+  if (json.contains("is_causal") && !field(json, "is_causal", false))
+    fail("is_causal: must be true to generate text");
+  if (field(json, "rope_interleaved", false)) fail("rope_interleaved: is not supported");
+  if (field<int64_t>(json, "num_kv_shared_layers", 0) != 0) fail("num_kv_shared_layers: is not supported");
+  for (const char* key : {"per_layer_config", "kv_sharing_modes"}) {
+    if (has(json, key) && !json[key].empty()) fail(key, ": is not supported");
+  }
+}
+
+std::string weights_file(const Json& json) {
+  std::string name = field<std::string>(json, "transformers_weights", "");
+  if (name.empty()) return name;
+  if (!name.ends_with(".safetensors") && !name.ends_with(".safetensors.index.json"))
+    fail("transformers_weights must name a safetensors file or index, not \"", name, "\"");
+  const std::filesystem::path path = std::filesystem::path(name).lexically_normal();
+  if (path.is_absolute() || *path.begin() == "..")
+    fail("transformers_weights must lie inside the model's folder, not at \"", name, "\"");
+  return name;
 }
 
 }  // namespace
@@ -115,8 +161,7 @@ ModelConfig parse_config(std::string_view text) {
   const Json json = parse_object(text);
   const bool qwen3 =
       choose<bool>("model_type", field<std::string>(json, "model_type"), {{"llama", false}, {"qwen3", true}});
-  if (has(json, "quantization_config")) fail("quantization_config: quantized weights are not supported");
-  if (field(json, "rope_interleaved", false)) fail("rope_interleaved: is not supported");
+  refuse_unsupported(json);
 
   // Where a field may be left out, the fallback is that of transformers.
   ModelConfig config;
@@ -149,12 +194,15 @@ ModelConfig parse_config(std::string_view text) {
   config.rope.max_positions = field<int64_t>(json, "max_position_embeddings", qwen3 ? 32768 : 2048);
   parse_rope(json, config);
   config.windows.resize(static_cast<size_t>(config.layers));
-  if (qwen3) parse_qwen3_windows(json, config);
+  (qwen3 ? parse_qwen3_windows : parse_llama_length_limit)(json, config);
+  config.weights_file = weights_file(json);
   return config;
 }
 
 ModelConfig read_config(const std::filesystem::path& folder) {
   ModelConfig config = parse_file(folder / "config.json", parse_config);
+  if (std::filesystem::exists(folder / "adapter_config.json"))
+    fail(folder.string(), ": has an adapter_config.json; merge the adapter into the weights first");
   const std::filesystem::path generation = folder / "generation_config.json";
   if (std::filesystem::exists(generation)) {
     const auto tokens =

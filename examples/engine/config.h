@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,10 @@ struct ModelConfig {
   tkern::Activation activation = tkern::Activation::silu;
   std::vector<int64_t> windows;     ///< For each layer; 0 for full attention.
   std::vector<int64_t> end_tokens;  ///< Any of these ends a text.
+  std::string weights_file;         ///< If the config names one.
+  /// If positive, the longest sequence that can be served, and the setting that makes it so.
+  int64_t length_limit = 0;
+  const char* limited_by = "";
   tkern::RopeConfig rope;
   std::vector<float> short_factors, long_factors;
 

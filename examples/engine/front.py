@@ -40,7 +40,9 @@ def find_model(name: str, program: Path) -> Path:
         )
         if checked.returncode != 0:
             raise EngineError(checked.stderr.decode(errors="replace").strip())
-        return Path(snapshot_download(name, revision=config.parent.name, allow_patterns=MODEL_FILES))
+        renamed = json.loads(config.read_bytes()).get("transformers_weights")
+        patterns = [*MODEL_FILES, "*.safetensors", renamed] if renamed else MODEL_FILES
+        return Path(snapshot_download(name, revision=config.parent.name, allow_patterns=patterns))
     except (OSError, ValueError) as error:
         raise EngineError(f"{name}: is not a folder, and fetching it from the hub failed: {error}") from error
 
@@ -55,6 +57,32 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
+
+
+class TextStream:
+    """The text that each token adds to a prompt.
+
+    The tokenizers library's own stream raises when a byte token turns earlier ones into invalid UTF-8.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int]) -> None:
+        self.tokenizer = tokenizer
+        self.shown = list(prompt)  # A token's text depends on what precedes it.
+        self.held: list[int] = []
+
+    def add(self, token: int) -> str:
+        """Nothing while the tokens end in part of a character."""
+        self.held.append(token)
+        text = self.rest()
+        if not text or text.endswith("\N{REPLACEMENT CHARACTER}"):
+            return ""
+        self.shown, self.held = self.held, []
+        return text
+
+    def rest(self) -> str:
+        before: str = self.tokenizer.decode(self.shown)
+        after: str = self.tokenizer.decode(self.shown + self.held)
+        return after[len(before) :] if after.startswith(before) else self.tokenizer.decode(self.held)
 
 
 def real_text() -> str:

@@ -39,12 +39,13 @@ std::vector<Chunk> next_chunks(const std::vector<Progress>& sequences, const Req
   return chunks;
 }
 
-int64_t likeliest(std::span<const float> logits) {
-  const auto best = std::ranges::max_element(logits);
-  if (!std::isfinite(*best))
+void check_finite(std::span<const float> logits) {
+  // Without an early exit this vectorizes.
+  if (std::ranges::count_if(logits, [](float logit) { return !std::isfinite(logit); }) > 0)
     fail("the logits are not finite: the weights are damaged, or overflow the KV format");
-  return best - logits.begin();
 }
+
+int64_t likeliest(std::span<const float> logits) { return std::ranges::max_element(logits) - logits.begin(); }
 
 }  // namespace
 
@@ -64,6 +65,7 @@ Report generate(Model& model, PagedCache& cache, const Request& request,
     const bool decoding =
         std::ranges::all_of(sequences, [](const Progress& each) { return each.generated > 0; });
     std::span<const float> logits = model.forward(chunks, cache);
+    check_finite(logits);
     for (const Chunk& chunk : chunks) {
       const std::span<const float> rows = logits.first(static_cast<size_t>(chunk.logit_rows * config.vocab));
       logits = logits.subspan(rows.size());

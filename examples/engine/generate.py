@@ -1,29 +1,37 @@
 """Continues a prompt with a Llama or Qwen3 model, choosing the likeliest token at each step."""
 
 import argparse
+import io
 import subprocess
 import sys
 from pathlib import Path
 
-from front import DEFAULT_MODEL, Engine, EngineError, find_model, load_tokenizer
-from tokenizers.decoders import DecodeStream
+from front import DEFAULT_MODEL, Engine, EngineError, TextStream, find_model, load_tokenizer
+
+
+def read_prompt(argument: str) -> str:
+    given = sys.stdin.buffer.read() if argument == "-" else argument.encode(errors="surrogateescape")
+    try:
+        return given.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise EngineError(f"the prompt is not UTF-8: {error.reason} at byte {error.start}") from error
 
 
 def generate(arguments: argparse.Namespace, engine_options: list[str]) -> None:
+    text = read_prompt(arguments.prompt)
     folder = find_model(arguments.model, arguments.engine)
     tokenizer = load_tokenizer(folder)
-    text = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt
     prompt = tokenizer.encode(text).ids
-    stream = DecodeStream(ids=prompt, skip_special_tokens=True)
+    stream = TextStream(tokenizer, prompt)
     unprinted = [text]  # The prompt is echoed once the engine has accepted it.
 
     def show(token: int) -> None:
-        print(*unprinted, stream.step(tokenizer, token) or "", sep="", end="", flush=True)
+        print(*unprinted, stream.add(token), sep="", end="", flush=True)
         unprinted.clear()
 
     with Engine(arguments.engine, folder, engine_options) as engine:
         result = engine.run([prompt], show, new_tokens=arguments.new_tokens, stop_at_end=True)
-    print(*unprinted, flush=True)
+    print(*unprinted, stream.rest(), sep="", flush=True)
     report = f"prefill: {len(prompt)} tokens, {len(prompt) / result.prefill_seconds:.1f} tokens/s"
     if result.decode_steps:
         report += f"; decode: {result.decode_steps} tokens, {result.decode_rate:.1f} tokens/s"
@@ -54,6 +62,8 @@ def main() -> None:
         sys.exit(subprocess.call([arguments.engine, "--help"]))
     if arguments.prompt is None:
         parser.error("give a prompt")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for a terminal that is not UTF-8
     given = vars(arguments)
     options = [name for name in switches if given[name]]
     options += [f"{name}={given[name]}" for name in valued if given[name] is not None]

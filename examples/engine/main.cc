@@ -104,7 +104,7 @@ void reply(const Json& json) { std::cout << json << '\n' << std::flush; }
 void serve(const Settings& settings) {
   const ModelConfig config = read_config(settings.folder);
   if (settings.check_config) return;
-  const Checkpoint checkpoint = open_checkpoint(settings.folder);
+  const Checkpoint checkpoint = open_checkpoint(settings.folder, config.weights_file);
   const std::unique_ptr<Device> device = make_device(settings);
   Model model(*device, config, checkpoint.tensors, settings.model);
   std::optional<PagedCache> cache;

@@ -16,6 +16,10 @@ struct StepTables {
 };
 
 void add_chunk(const Chunk& chunk, const ModelConfig& config, PagedCache& cache, StepTables& tables) {
+  if (config.length_limit > 0 && chunk.final_length > config.length_limit) {
+    fail(config.limited_by, ": a llama that sets it is supported only up to its ", config.length_limit,
+         " tokens");
+  }
   std::vector<int64_t> positions;
   for (const int64_t token : chunk.tokens) {
     if (token < 0 || token >= config.vocab)

@@ -68,6 +68,34 @@ def test_config_is_read_however_it_was_saved(folder, assert_unchanged, rewrite):
     assert_unchanged()
 
 
+def test_settings_that_a_short_text_does_not_reach_change_nothing(folder, assert_unchanged):
+    edit_config(folder, sliding_window=27, is_causal=True)
+    assert_unchanged()
+
+
+@pytest.mark.parametrize("name", ["real.safetensors", "real.safetensors.index.json"])
+def test_weights_are_those_that_the_config_names(folder, assert_unchanged, name):
+    shutil.copy(folder / "model.safetensors", folder / "real.safetensors")
+    (folder / "real.safetensors.index.json").write_text(json.dumps({"weight_map": {"a": "real.safetensors"}}))
+    edit_tensors(folder, lambda tensors: tensors["model.norm.weight"].neg_())
+    edit_config(folder, transformers_weights=name)
+    assert_unchanged()
+
+
+def test_an_adapter_is_not_left_out_silently(folder, assert_refused):
+    (folder / "adapter_config.json").write_text("{}")
+    assert_refused("merge the adapter")
+
+
+def test_one_logit_that_is_nan_is_noticed(folder, assert_refused):
+    def spoil(tensors):
+        tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].clone()
+        tensors["lm_head.weight"][50, 0] = torch.nan
+
+    edit_tensors(folder, spoil)
+    assert_refused("the logits are not finite")
+
+
 def test_weights_may_stay_in_their_files(assert_unchanged):
     assert_unchanged("--mapped-weights")
 
@@ -133,6 +161,17 @@ def test_tensor_with_wrong_offsets_is_named(folder, assert_refused, offsets, mes
         ({"rope_scaling": {"type": "linear", "factor": 2}}, "rope_scaling hides the rope_theta"),
         ({"rope_scaling": "linear"}, 'rope_scaling must be an object or null, not "linear"'),
         ({"rope_interleaved": True}, "rope_interleaved: is not supported"),
+        ({"is_causal": False}, "is_causal: must be true"),
+        ({"sliding_window": 19}, "sliding_window: a llama that sets it is supported only up to its 19"),
+        ({"sliding_window": 22}, "sliding_window: a llama that sets it is supported only up to its 22"),
+        ({"attention_chunk_size": 8}, "attention_chunk_size: a llama that sets it"),
+        ({"layer_types": ["chunked_attention"] * 2}, 'layer_types "chunked_attention" is not supported'),
+        ({"model_type": "qwen3", "layer_types": ["sliding_attention"] * 2}, "needs use_sliding_window"),
+        ({"per_layer_config": {"0": {"rms_norm_eps": 1}}}, "per_layer_config: is not supported"),
+        ({"num_kv_shared_layers": 1}, "num_kv_shared_layers: is not supported"),
+        ({"transformers_weights": "other.safetensors"}, "other.safetensors: the file is missing"),
+        ({"transformers_weights": "model.bin"}, "must name a safetensors file"),
+        ({"transformers_weights": "a/../../model.safetensors"}, "must lie inside the model's folder"),
         ({"rms_norm_eps": -1}, "rms_norm_eps must be 0 to 1, not -1"),
         (
             {"model_type": "qwen3", "use_sliding_window": True, "layer_types": ["full_attention"]},

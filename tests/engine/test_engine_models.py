@@ -15,6 +15,7 @@ ORIGINAL = {"original_max_position_embeddings": 32}
 SCALINGS = {
     "linear": {"factor": 4.0},
     "dynamic": {"factor": 4.0},
+    "proportional": {"factor": 2.0, "partial_rotary_factor": 0.5},
     "llama3": {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, **ORIGINAL},
     "yarn": {"factor": 4.0, "beta_fast": 4.0, **ORIGINAL},
     "longrope": {"short_factor": [1.5] * 16, "long_factor": [2 + i / 4 for i in range(16)], **ORIGINAL},
