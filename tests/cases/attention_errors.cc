@@ -139,6 +139,8 @@ TEST(AttentionErrors, BadOptionsAreNamed) {
   expect_errors<Dense>({
       SPOIL("window: must not be negative", c.options.window = -1),
       SPOIL("chunk: must not be negative", c.options.chunk = -1),
+      SPOIL("precision: must be exact or fast", c.options.precision = static_cast<Precision>(2)),
+      SPOIL("are only for paged attention", c.options.shared_prefix = 2),
       SPOIL("scale: must be finite", c.options.scale = kNan),
       SPOIL("scale: must be finite", c.options.scale = kInf),
       SPOIL("softcap", c.options.softcap = -1),

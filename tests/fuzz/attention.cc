@@ -97,6 +97,7 @@ struct Attention {
     options->chunk = call.integer(call.flag() ? call.size(300) : 0);
     options->chunk_invariant = call.flag();
     options->integer_query = call.flag();
+    options->precision = call.integer(call.between(TKERN_EXACT, TKERN_FAST));
     if (call.flag()) options->trace = call.keep(std::vector<tkern_trace>(1));
   }
 
@@ -169,8 +170,16 @@ void paged(Call& call) {
     table->query_starts = call.table(queries.starts);
     tokens = queries.total();
   }
-  Attention(call, heads, {tokens, heads.query}, sequences, keys.longest)
-      .run(tkern_paged_attention, tkern_plan_paged_attention, k, v, call.damage() ? nullptr : table);
+  Attention attention(call, heads, {tokens, heads.query}, sequences, keys.longest);
+  // With a single page in the pool, any prefix is shared.
+  if (pages == 1 || call.damage()) {
+    const int64_t shortest = sequences == 0 ? 0 : std::ranges::min(keys.each);
+    const int64_t form = call.between(0, 2);
+    if (form != 0) attention.options->prefix_groups = call.table({0, call.between(0, sequences), sequences});
+    if (form == 2) attention.options->prefix_lens = call.indices({2}, 0, shortest);
+    attention.options->shared_prefix = call.integer(form == 2 ? 0 : call.between(0, shortest));
+  }
+  attention.run(tkern_paged_attention, tkern_plan_paged_attention, k, v, call.damage() ? nullptr : table);
 }
 
 /// Blocks in any order, with gaps. Adds their lengths to `keys`.

@@ -31,6 +31,10 @@ Status translate(const tkern_attention_options& given, AttentionOptions& options
   options.log_sum_exp = from(given.log_sum_exp);
   options.page_mass = from(given.page_mass);
   options.trace = from(given.trace);
+  options.shared_prefix = given.shared_prefix;
+  options.prefix_groups = from(given.prefix_groups);
+  options.prefix_lens = from(given.prefix_lens);
+  options.precision = static_cast<Precision>(detail::clamp_to(given.precision, -1, INT32_MAX));
   return {};
 }
 

@@ -80,6 +80,24 @@ TEST_F(CAttention, IntegerQueryMatchesCpp) {
               attention(q.cpp, kv.cpp, kv.cpp, out.cpp, scratch, same), &out);
 }
 
+TEST_F(CAttention, HintsReachTheChecks) {
+  Array q(2, 4, 32), kv(2, 2, 4, 32), out(2, 4, 32);
+  const Array ids({0, 1}, 2, 1), lengths({4, 4}, 2), groups({0, 2}, 2), lens(std::vector<int32_t>{5}, 1);
+  const tkern_pages pages = pool(kv);
+  const tkern_page_table table{sizeof(table), ids.c, lengths.c, {}, {}, {}};
+  const auto call = [&] {
+    return tkern_paged_attention(q.c, &pages, &pages, &table, out.c, c_scratch, &options, nullptr);
+  };
+  options.precision = TKERN_FAST;
+  EXPECT_STREQ(call().message, "");
+  options.shared_prefix = 4;
+  EXPECT_STREQ(call().message, "shared_prefix: sequences 0 and 1 name different pages at entry 0");
+  options.shared_prefix = 0, options.prefix_groups = groups.c, options.prefix_lens = lens.c;
+  EXPECT_STREQ(call().message, "prefix_lens: is 5, but sequence 0 has 4 keys");
+  options.precision = int64_t{1} << 32;
+  EXPECT_STREQ(call().message, "precision: must be exact or fast");
+}
+
 TEST_F(CAttention, RaggedMatchesCpp) {
   Array q(5, 4, 32), k(20, 2, 32), v(20, 2, 32), out(5, 4, 32);
   const Array queries({0, 2, 5}, 3), keys({0, 13, 20}, 3);

@@ -12,6 +12,11 @@
 
 namespace tkern {
 
+enum class Precision : int32_t {
+  exact = 0,
+  fast = 1  ///< A kernel may round q, the weights and the rows that it reads to 8 bits.
+};
+
 /// Any of these combine. Shapes are given for `attention`, then for the calls whose q is [token, head, dim].
 struct AttentionOptions {
   /// Hides the keys after each query. Unset: true for paged_attention and block_attention, else false.
@@ -52,6 +57,15 @@ struct AttentionOptions {
   /// Allows decode on q8_0 or q4_0 keys to round each query row to 16-bit integers, which is faster. Each
   /// element of q is then off by at most 2^-16 of the row's largest.
   bool integer_query = false;
+  /// A permission: a kernel with no faster way stays exact.
+  Precision precision = Precision::exact;
+  /// For `paged_attention` only: all sequences name the same pages for their first so many keys, which a
+  /// kernel may then read once for all of them. It counts in whole pages.
+  int64_t shared_prefix = 0;
+  /// [group + 1] offsets from 0 to the number of sequences. Each run of sequences then has its own prefix.
+  ConstAnyView prefix_groups = {};
+  /// [group]: the keys that each of prefix_groups shares, instead of shared_prefix.
+  ConstAnyView prefix_lens = {};
 };
 
 /// Upper bounds on the calls that one scratch allocation must serve.
@@ -98,6 +112,9 @@ struct AttentionCall {
   bool chunk_invariant = false;
   Trace* trace = nullptr;
   bool integer_query = false;
+  Precision precision = Precision::exact;
+  int64_t shared_prefix = 0;  ///< Read these three through shared_prefix.h.
+  Tensor prefix_groups, prefix_lens;
 
   [[nodiscard]] TKERN_MEMBER int64_t heads() const { return q.extents[1]; }
   [[nodiscard]] TKERN_MEMBER int64_t kv_heads() const { return k.kv_heads(); }

@@ -52,6 +52,9 @@ TKERN_FN Status take_scalar_options(const AttentionOptions& options, AttentionCa
   call.chunk_invariant = options.chunk_invariant;
   call.trace = options.trace;
   call.integer_query = options.integer_query;
+  TKERN_REQUIRE(options.precision == Precision::exact || options.precision == Precision::fast,
+                "precision: must be exact or fast");
+  call.precision = options.precision;
   return {};
 }
 
@@ -128,6 +131,8 @@ TKERN_FN Status check_attention_overlap(const AttentionCall& call, const Scratch
                             {"block table", call.pages},
                             {"page_starts", call.page_starts},
                             {"last_page_lens", call.last_page_lens},
+                            {"prefix_groups", call.prefix_groups},
+                            {"prefix_lens", call.prefix_lens},
                             {"lists", lists},
                             {"alibi_slopes", call.alibi_slopes},
                             {"sinks", call.sinks},
@@ -149,6 +154,7 @@ TKERN_FN Status finish_attention_call(const AttentionArguments& arguments, const
   TKERN_REQUIRE(call.q.width() == call.head_dim(), "q: has head size %lld, but k has %lld",
                 lld(call.q.width()), lld(call.head_dim()));
   TKERN_TRY(take_scalar_options(options, call));
+  TKERN_TRY(take_shared_prefix(options, call));
   TKERN_TRY(take_query_tensors(arguments, call));
   if (call.q.rank == 3) {
     for (Tensor* tensor : {&call.q, &call.out, &call.mask, &call.log_sum_exp, &call.page_mass})

@@ -5,6 +5,7 @@
 
 #include "tkern/spec/attention.h"
 #include "tkern/spec/overlap.h"
+#include "tkern/spec/shared_prefix.h"
 
 namespace tkern::detail {
 
@@ -165,7 +166,8 @@ TKERN_FN Status check_attention_tables(const AttentionCall& call, const Scratch&
     if (call.addressing == Addressing::paged) TKERN_TRY(check_sequence_pages(call, s, written));
     TKERN_TRY(check_key_widths(call, sequence_at(call, s).keys));
   }
-  return {};
+  TKERN_TRY(check_starts("prefix_groups", call.prefix_groups, call.sequences));
+  return check_shared_prefix(call);
 }
 
 }  // namespace tkern::detail

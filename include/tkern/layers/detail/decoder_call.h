@@ -154,6 +154,8 @@ TKERN_FN void add_table_inputs(const PrepareCall& prepare, const AttentionCall& 
   add_input(inputs, "query_starts", attention.query_starts);
   add_input(inputs, "page_starts", attention.page_starts);
   add_input(inputs, "last_page_lens", attention.last_page_lens);
+  add_input(inputs, "prefix_groups", attention.prefix_groups);
+  add_input(inputs, "prefix_lens", attention.prefix_lens);
   add_input(inputs, "mask", attention.mask);
   add_input(inputs, "query_positions", attention.positions);
   add_input(inputs, "alibi_slopes", attention.alibi_slopes);

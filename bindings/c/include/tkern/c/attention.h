@@ -5,6 +5,8 @@
 #include "tkern/c/cache.h"
 #include "tkern/c/types.h"
 
+enum tkern_precision { TKERN_EXACT = 0, TKERN_FAST = 1 };
+
 /// tkern::AttentionOptions describes each field.
 typedef struct tkern_attention_options {
   size_t size;
@@ -29,6 +31,10 @@ typedef struct tkern_attention_options {
   tkern_view page_mass;
   int64_t mass_page_size;
   tkern_trace* trace;
+  int64_t shared_prefix;
+  tkern_view prefix_groups;
+  tkern_view prefix_lens;
+  int64_t precision;  ///< TKERN_EXACT or TKERN_FAST.
 } tkern_attention_options;
 
 TKERN_API void tkern_attention_options_init(tkern_attention_options* options, size_t size);
