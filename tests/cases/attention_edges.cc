@@ -28,7 +28,7 @@ Array column(const Numbers& numbers, Format format = Format::f32) {
 Scenario with_logits(int64_t queries, const Numbers& logits, const Numbers& values) {
   Scenario scenario;
   scenario.sequences = {
-      {filled(Format::f32, {1, queries, 1}, 1), {column(logits)}, {column(values)}, {}, {}, {}}};
+      {filled(Format::f32, {1, queries, 1}, 1), {column(logits)}, {column(values)}, {}, {}, {}, {}}};
   return scenario;
 }
 

@@ -139,6 +139,12 @@ TEST(AttentionErrors, BadOptionsAreNamed) {
   expect_errors<Dense>({
       SPOIL("window: must not be negative", c.options.window = -1),
       SPOIL("chunk: must not be negative", c.options.chunk = -1),
+      SPOIL("window_left: must not be negative", c.options.window_left = -1),
+      SPOIL("window_right: must not be negative", c.options.window_right = -1),
+      SPOIL("tree_mask: must be boolean", c.options.tree_mask = c.extra = ones({3, 3})),
+      SPOIL("tree_mask: shape [2, 3] does not",
+            c.options.tree_mask = c.extra = ones({2, 3}, Format::boolean)),
+      SPOIL("tree_mask: has 2 drafts", c.options.tree_mask = c.extra = ones({2, 3, 2}, Format::boolean)),
       SPOIL("precision: must be exact or fast", c.options.precision = static_cast<Precision>(2)),
       SPOIL("are only for paged attention", c.options.shared_prefix = 2),
       SPOIL("scale: must be finite", c.options.scale = kNan),
@@ -204,6 +210,7 @@ TEST(AttentionErrors, BadRaggedOffsetsAreNamed) {
       SPOIL("q: has 3 tokens, but there are 2 sequences", c.query_starts = {}),
       SPOIL("v: must have the 7 tokens", c.v = ones({6, 2, 8})),
       SPOIL("mask: has 3 keys, but a sequence has 4", c.options.mask = c.extra = ones({3, 3})),
+      SPOIL("tree_mask: has 1 drafts", c.options.tree_mask = c.extra = ones({3, 1}, Format::boolean)),
       SPOIL("options.kv_lens: is only for dense", c.options.kv_lens = c.extra = indices({1, 1})),
   });
 }
@@ -271,6 +278,7 @@ TEST(AttentionErrors, BadBlocksAreNamed) {
       SPOIL("lists: there are 1, but q has 2 tokens", c.count = 1),
       SPOIL("kv_heads: must be positive", c.kv_heads = 0),
       SPOIL("multiple of the 3 KV heads", c.kv_heads = 3),
+      SPOIL("tree_mask: is not for block", c.options.tree_mask = c.extra = ones({2, 2}, Format::boolean)),
       SPOIL("block lists carry their own positions", c.options.query_start = 0),
       SPOIL("mask: has 6 keys, but a sequence has 7", c.options.mask = c.extra = ones({6})),
   });

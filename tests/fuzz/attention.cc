@@ -66,6 +66,8 @@ struct Attention {
     draw_scalar_options();
     if (call.flag())
       options->mask = call.input(call.mask_format(), call.flag() ? with_width(keys) : Shape{keys});
+    if (blocks < 0 ? call.flag() : call.damage())
+      options->tree_mask = call.input(TKERN_BOOLEAN, {dense ? rows[2] : rows[0], call.integer(70)});
     if (call.flag()) options->alibi_slopes = call.input(call.float_format(), {heads.query});
     if (call.flag()) options->sinks = call.input(call.float_format(), {heads.query});
     if (call.flag()) options->log_sum_exp = call.row_values(rows, Use::output);
@@ -94,6 +96,8 @@ struct Attention {
     options->scale = call.single(0.25F);
     options->softcap = call.single(call.flag() ? 5.0F : 0.0F);
     options->window = call.integer(call.flag() ? call.size(300) : 0);
+    options->has_window_left = call.flag(), options->window_left = call.integer(call.size(300) - 1);
+    options->has_window_right = call.flag(), options->window_right = call.integer(call.size(300) - 1);
     options->chunk = call.integer(call.flag() ? call.size(300) : 0);
     options->chunk_invariant = call.flag();
     options->integer_query = call.flag();

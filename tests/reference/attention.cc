@@ -88,6 +88,10 @@ bool sees(const AttentionInput& input, int64_t head, int64_t query, int64_t key)
   const int64_t k = at(input.key_positions, key);
   if (input.causal && k > q) return false;
   if (input.window > 0 && std::abs(q - k) >= input.window) return false;
+  if (input.window_left >= 0 && q - k > input.window_left) return false;
+  if (input.window_right >= 0 && k - q > input.window_right) return false;
+  const int64_t draft = input.q.shape[1] - (input.k.shape[1] - key);
+  if (input.tree.present() && draft >= 0 && input.tree(query, draft) == 0) return false;
   if (input.chunk > 0 && floor_divide(q, input.chunk) != floor_divide(k, input.chunk)) return false;
   return !input.mask.present() || input.mask(head, query, key) != -HUGE_VAL;
 }

@@ -16,9 +16,11 @@ struct AttentionInput {
   double scale = 1;
   bool causal = false;
   int64_t window = 0;
+  int64_t window_left = -1, window_right = -1;  ///< Open if negative.
   int64_t chunk = 0;
   double softcap = 0;
   Values mask;                 ///< Additive, [head, query, key].
+  Values tree;                 ///< [query, query]: 0 hides that one of the last keys.
   Values alibi_slopes, sinks;  ///< [head].
 };
 

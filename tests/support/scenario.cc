@@ -139,6 +139,8 @@ Scenario random_scenario(const Sizes& sizes, Random& random) {
   scenario.k_scales = random_fp8_scales(sizes.kv_heads, random);
   scenario.v_scales = random_fp8_scales(sizes.kv_heads, random);
   if (random.chance(0.1)) put_v_inside_k(scenario, random.integer(1, sizes.dim));
+  if (random.chance(0.15)) options.window_left = random_span(longest, random) - 1;
+  if (random.chance(0.15)) options.window_right = random_span(longest, random) - 1;
   return scenario;
 }
 
@@ -173,6 +175,9 @@ std::string describe(const Scenario& scenario) {
   if (options.causal.value_or(false)) text << "; causal";
   if (options.scale) text << "; scale " << *options.scale;
   if (options.window > 0) text << "; window " << options.window;
+  if (options.window_left) text << "; window_left " << *options.window_left;
+  if (options.window_right) text << "; window_right " << *options.window_right;
+  if (first.tree.present()) text << "; tree_mask";
   if (options.chunk > 0) text << "; chunk " << options.chunk;
   if (options.softcap > 0) text << "; softcap " << options.softcap;
   if (options.query_start) text << "; query_start " << *options.query_start;

@@ -19,6 +19,7 @@ struct SequenceData {
   /// former needs them to be whole pages.
   std::vector<Array> k, v;
   Array mask;                          ///< [1 or head, query, key]; in all sequences or in none.
+  Array tree;                          ///< Boolean [query, query]; in all sequences or in none.
   std::vector<int64_t> positions;      ///< Of the queries, with Scenario::explicit_positions.
   std::vector<int64_t> key_positions;  ///< Ascending; 0, 1, 2... if empty. Only for Route::blocks.
 

@@ -98,6 +98,9 @@ reference::AttentionInput reference_input(const Scenario& scenario, const Sequen
   input.scale = options.scale ? *options.scale : 1 / std::sqrt(static_cast<double>(sequence.q.width()));
   input.causal = options.causal.value_or(false);
   input.window = options.window;
+  input.window_left = options.window_left.value_or(-1);
+  input.window_right = options.window_right.value_or(-1);
+  input.tree = sequence.tree.values();
   input.chunk = options.chunk;
   input.softcap = options.softcap;
   input.mask = sequence.mask.values();

@@ -137,6 +137,7 @@ class Call {
       }
       options_.mask = !dense() && mask.extents[1] == 1 && toss() ? mask.at(1, 0) : mask;
     }
+    if (first_.tree.present()) place_trees();
     if (placement_.route == Route::blocks) {
       options_.query_start.reset();
     } else if (scenario_.explicit_positions) {
@@ -148,6 +149,15 @@ class Call {
       const Array positions = keep(small ? index_array(all) : indices(all, Format::i64));
       options_.query_positions = dense() ? positions.reshaped({count(), first_.queries()}) : positions;
     }
+  }
+
+  void place_trees() {
+    int64_t drafts = 0;
+    for (const SequenceData& each : scenario_.sequences) drafts = std::max(drafts, each.queries());
+    const Array trees = keep(new_rows(Format::boolean, 1, drafts));
+    for (int64_t s = 0; s < count(); ++s)
+      rows_of(trees, s).slice(2, 0, sequence(s).queries()).assign_bytes(sequence(s).tree.bytes());
+    options_.tree_mask = trees.at(1, 0);
   }
 
   Array keep(const Array& array) { return kept_.emplace_back(array); }

@@ -35,6 +35,9 @@ Status translate(const tkern_attention_options& given, AttentionOptions& options
   options.prefix_groups = from(given.prefix_groups);
   options.prefix_lens = from(given.prefix_lens);
   options.precision = static_cast<Precision>(detail::clamp_to(given.precision, -1, INT32_MAX));
+  if (given.has_window_left != 0) options.window_left = given.window_left;
+  if (given.has_window_right != 0) options.window_right = given.window_right;
+  options.tree_mask = from(given.tree_mask);
   return {};
 }
 

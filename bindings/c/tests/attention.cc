@@ -69,6 +69,15 @@ TEST_F(CAttention, DenseMatchesCppAsEachOptionIsAdded) {
   compare();
   options.alibi_slopes = slopes.c, same.alibi_slopes = slopes.cpp;
   compare();
+  const Array tree(Format::boolean, 2, 2);
+  std::memcpy(tree.c.data, "\1\0\0\1", 4);
+  options = initialized(tkern_attention_options_init), same = {}, outputs = {&out};
+  options.has_window_left = 1, options.window_left = 3, same.window_left = 3;
+  options.tree_mask = tree.c, same.tree_mask = tree.cpp;
+  compare();
+  options.tree_mask = {}, same.tree_mask = {};
+  options.has_window_right = 1, same.window_right = 0;
+  compare();
 }
 
 TEST_F(CAttention, IntegerQueryMatchesCpp) {

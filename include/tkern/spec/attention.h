@@ -66,6 +66,11 @@ struct AttentionOptions {
   ConstAnyView prefix_groups = {};
   /// [group]: the keys that each of prefix_groups shares, instead of shared_prefix.
   ConstAnyView prefix_lens = {};
+  /// Keep the keys with query - window_left <= key <= query + window_right. Unset: that side is open.
+  std::optional<int64_t> window_left = {}, window_right = {};
+  /// Boolean, [token, draft] or [batch, token, draft]; or [token, draft]. A sequence of n queries has its
+  /// last n keys as drafts, and a query sees draft j only where its row has true. Not for block lists.
+  ConstAnyView tree_mask = {};
 };
 
 /// Upper bounds on the calls that one scratch allocation must serve.
@@ -83,9 +88,12 @@ namespace detail {
 
 enum class Addressing { dense, ragged, paged, blocks };
 
+/// Further than any query can be from any key.
+inline constexpr int64_t kOpenSide = 4 * kMaxSpan;
+
 struct Visibility {
   bool causal = false;
-  int64_t window = 0;
+  int64_t left = kOpenSide, right = kOpenSide;  ///< How many keys a query sees on each side of its own.
   int64_t chunk = 0;
 };
 
@@ -115,6 +123,7 @@ struct AttentionCall {
   Precision precision = Precision::exact;
   int64_t shared_prefix = 0;  ///< Read these three through shared_prefix.h.
   Tensor prefix_groups, prefix_lens;
+  Tensor tree_mask;  ///< [1, batch, token, draft].
 
   [[nodiscard]] TKERN_MEMBER int64_t heads() const { return q.extents[1]; }
   [[nodiscard]] TKERN_MEMBER int64_t kv_heads() const { return k.kv_heads(); }
@@ -192,12 +201,8 @@ struct KeyRange {
 
 /// The positions in [0, keys) that a query at `position` sees, before its mask.
 TKERN_SHARED_FN KeyRange visible_keys(const Visibility& visibility, int64_t position, int64_t keys) {
-  int64_t begin = 0;
-  int64_t end = visibility.causal ? min_of(keys, position + 1) : keys;
-  if (visibility.window > 0) {
-    begin = max_of(begin, position - visibility.window + 1);
-    end = min_of(end, position + visibility.window);
-  }
+  int64_t begin = max_of(position - visibility.left, 0);
+  int64_t end = min_of(keys, position + 1 + (visibility.causal ? 0 : visibility.right));
   if (visibility.chunk > 0) {
     const int64_t first = position < 0 ? -visibility.chunk : position - position % visibility.chunk;
     begin = max_of(begin, first);
@@ -205,6 +210,26 @@ TKERN_SHARED_FN KeyRange visible_keys(const Visibility& visibility, int64_t posi
   }
   end = max_of(end, 0);
   return {min_of(begin, end), end};
+}
+
+/// A tree mask hides no key before this one. Without one, that is past every key.
+TKERN_SHARED_FN int64_t first_draft(const AttentionCall& call, const Sequence& sequence) {
+  return call.tree_mask.present() ? sequence.keys - sequence.queries : kOpenSide;
+}
+
+/// A query's row of the tree mask.
+struct TreeRow {
+  int64_t first_draft;
+  const Byte* keeps;
+
+  /// For a key of the sequence.
+  [[nodiscard]] TKERN_MEMBER bool hides(int64_t key) const {
+    return key >= first_draft && keeps[key - first_draft] == 0;
+  }
+};
+
+TKERN_SHARED_FN TreeRow tree_row(const AttentionCall& call, const Sequence& sequence, int64_t token) {
+  return {first_draft(call, sequence), call.tree_mask.row(0, sequence.batch, token)};
 }
 
 }  // namespace detail

@@ -28,12 +28,34 @@ TKERN_FN Status make_scale(const std::optional<float>& given, int64_t head_dim, 
   return {};
 }
 
-TKERN_FN Status take_scalar_options(const AttentionOptions& options, AttentionCall& call) {
-  const bool cached = call.addressing == Addressing::paged || call.addressing == Addressing::blocks;
+TKERN_FN Status make_visibility(const AttentionOptions& options, bool causal_if_unset,
+                                Visibility& visibility) {
   TKERN_REQUIRE(options.window >= 0, "window: must not be negative");
   TKERN_REQUIRE(options.chunk >= 0, "chunk: must not be negative");
-  call.visibility = {options.causal.has_value() ? *options.causal : cached,
-                     min_of(options.window, 4 * kMaxSpan), min_of(options.chunk, 4 * kMaxSpan)};
+  const int64_t left = options.window_left.has_value() ? *options.window_left : kOpenSide;
+  const int64_t right = options.window_right.has_value() ? *options.window_right : kOpenSide;
+  TKERN_REQUIRE(left >= 0, "window_left: must not be negative");
+  TKERN_REQUIRE(right >= 0, "window_right: must not be negative");
+  const int64_t reach = options.window > 0 ? min_of(options.window - 1, kOpenSide) : kOpenSide;
+  visibility = {options.causal.has_value() ? *options.causal : causal_if_unset, min_of(left, reach),
+                min_of(right, reach), min_of(options.chunk, kOpenSide)};
+  return {};
+}
+
+TKERN_FN Status take_tree_mask(const ConstAnyView& view, AttentionCall& call) {
+  if (!view.present()) return {};
+  TKERN_REQUIRE(call.addressing != Addressing::blocks, "tree_mask: is not for block lists");
+  Tensor& tree = call.tree_mask;
+  TKERN_TRY(make_tensor("tree_mask", view, 2, call.q.rank - 1, set_of(Format::boolean), tree));
+  const int64_t tokens = call.q.extents[2];
+  TKERN_REQUIRE(tree.extents[2] == tokens && (tree.extents[1] == 1 || tree.extents[1] == call.q.extents[0]),
+                "tree_mask: shape %s does not give one row to each query token", shape_phrase(tree).text);
+  return check_tree_width(call, call.addressing == Addressing::dense ? tokens : min_of(tokens, 1));
+}
+
+TKERN_FN Status take_scalar_options(const AttentionOptions& options, AttentionCall& call) {
+  const bool cached = call.addressing == Addressing::paged || call.addressing == Addressing::blocks;
+  TKERN_TRY(make_visibility(options, cached, call.visibility));
   TKERN_TRY(make_scale(options.scale, call.head_dim(), call.scale));
   TKERN_REQUIRE(is_finite(options.softcap) && (options.softcap == 0.0F || options.softcap >= 0x1p-126F),
                 "softcap: must be positive and finite, or 0 for none");
@@ -124,6 +146,7 @@ TKERN_FN Status check_attention_overlap(const AttentionCall& call, const Scratch
                             {"k", k},
                             {"v", v},
                             {"mask", call.mask},
+                            {"tree_mask", call.tree_mask},
                             {"query_positions", call.positions},
                             {"kv_lens", call.kv_lens},
                             {"query_starts", call.query_starts},
@@ -165,6 +188,7 @@ TKERN_FN Status finish_attention_call(const AttentionArguments& arguments, const
                 lld(call.kv_heads()));
   TKERN_TRY(make_head_values("alibi_slopes", options.alibi_slopes, call.heads(), call.alibi_slopes));
   TKERN_TRY(make_head_values("sinks", options.sinks, call.heads(), call.sinks));
+  TKERN_TRY(take_tree_mask(options.tree_mask, call));
   Tensor& positions = call.positions;
   TKERN_TRY(make_optional_tensor("query_positions", options.query_positions, 1, call.q.rank - 2,
                                  kIndexFormats, positions));

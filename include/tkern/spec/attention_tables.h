@@ -93,6 +93,13 @@ TKERN_FN Status check_key_widths(const AttentionCall& call, int64_t keys) {
   return {};
 }
 
+TKERN_FN Status check_tree_width(const AttentionCall& call, int64_t queries) {
+  TKERN_REQUIRE(!call.tree_mask.present() || call.tree_mask.width() >= queries,
+                "tree_mask: has %lld drafts, but a sequence has %lld queries", lld(call.tree_mask.width()),
+                lld(queries));
+  return {};
+}
+
 /// Whether a token continues the sequence of the one before it, by naming the very same list.
 TKERN_FN bool shares_previous_list(const AttentionCall& call, int64_t token) {
   if (token == 0) return false;
@@ -164,7 +171,9 @@ TKERN_FN Status check_attention_tables(const AttentionCall& call, const Scratch&
     return check_indices("kv_lens", call.kv_lens, 0, call.k.page_size());
   for (int64_t s = 0; s < call.sequences; ++s) {
     if (call.addressing == Addressing::paged) TKERN_TRY(check_sequence_pages(call, s, written));
-    TKERN_TRY(check_key_widths(call, sequence_at(call, s).keys));
+    const Sequence sequence = sequence_at(call, s);
+    TKERN_TRY(check_key_widths(call, sequence.keys));
+    TKERN_TRY(check_tree_width(call, sequence.queries));
   }
   TKERN_TRY(check_starts("prefix_groups", call.prefix_groups, call.sequences));
   return check_shared_prefix(call);

@@ -11,6 +11,7 @@ inline RowGroup group_of(const QueryRow* rows, int first, int count) {
   for (int r = first; r < first + count; ++r) {
     group.any = hull(group.any, rows[r].keys);
     group.all = {max_of(group.all.begin, rows[r].keys.begin), min_of(group.all.end, rows[r].keys.end)};
+    group.all.end = min_of(group.all.end, rows[r].tree.first_draft);
   }
   return group;
 }
@@ -83,6 +84,9 @@ inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const Row
       any_seen = hn::Or(any_seen, hn::Not(hn::Eq(value, hidden)));
       any_biased = hn::Or(any_biased,
                           hn::AndNot(hn::Eq(value, zeros()), hn::Lt(key, splat(static_cast<float>(keys)))));
+    }
+    for (int64_t j = max_of(row.tree.first_draft - tile.first, 0); j < keys; ++j) {
+      if (row.tree.hides(tile.first + j)) bias[j] = -kInfinity, any_biased = first_lanes(1);
     }
   }
   return {hn::AllFalse(Floats(), any_seen) ? 0 : keys, !hn::AllFalse(Floats(), any_biased)};

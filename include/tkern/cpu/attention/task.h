@@ -47,6 +47,7 @@ TKERN_FN void describe_rows(const AttentionCall& call, const SequencePlan& plan,
       row.keys = keys_seen(call, plan, row.position);
       row.batch = plan.sequence.batch;
       row.token = plan.sequence.first_token + query;
+      row.tree = tree_row(call, plan.sequence, row.token);
     }
     row.head = kv_head * group + member;
     row.index = kv_head * plan.rows + first + r;

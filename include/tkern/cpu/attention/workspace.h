@@ -41,6 +41,7 @@ struct QueryRow {
   int64_t batch, head, token;
   int64_t index;  ///< Among the sequence's rows of all KV heads.
   const Byte* mask;
+  TreeRow tree;
   float slope;
   float* mass;  ///< Its row of page_mass, or null.
 };

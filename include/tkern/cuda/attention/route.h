@@ -190,8 +190,9 @@ TKERN_FN void choose_decode_kernel(const AttentionCall& call, DecodePlan& plan) 
 TKERN_FN PrefillKernel prefill_kernel_for(const AttentionCall& call, const Device& device) {
   const bool countable = key_bound(call) <= kMaxCount && call.k.page_size() <= kMaxCount &&
                          call.sequences * call.kv_heads() <= kMaxCount;
-  if (!countable || call.chunk_invariant || query_bound(call) <= max_decode_queries(call) ||
-      call.q.format == Format::f32 || widest_dim(call) > kWidestPrefill)
+  if (!countable || call.chunk_invariant || call.tree_mask.present() ||
+      query_bound(call) <= max_decode_queries(call) || call.q.format == Format::f32 ||
+      widest_dim(call) > kWidestPrefill)
     return PrefillKernel::none;
   return device.hopper && !has_bias(call) ? PrefillKernel::hopper : PrefillKernel::portable;
 }

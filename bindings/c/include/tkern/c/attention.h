@@ -35,6 +35,11 @@ typedef struct tkern_attention_options {
   tkern_view prefix_groups;
   tkern_view prefix_lens;
   int64_t precision;  ///< TKERN_EXACT or TKERN_FAST.
+  int32_t has_window_left;
+  int32_t has_window_right;
+  int64_t window_left;
+  int64_t window_right;
+  tkern_view tree_mask;
 } tkern_attention_options;
 
 TKERN_API void tkern_attention_options_init(tkern_attention_options* options, size_t size);

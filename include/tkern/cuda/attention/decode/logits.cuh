@@ -36,7 +36,8 @@ struct OneScore {
 /// From a scaled score to a logit: -inf if the row does not see the key, whatever the score.
 TKERN_DEVICE_FN float logit_of(const DecodePlan& plan, const KeySequence& sequence, const Row& row, int key,
                                float score) {
-  if (key < row.begin || key >= row.end) return -kInfinity;
+  if (key < row.begin || key >= row.end || tree_row(plan.call, sequence, row.token).hides(key))
+    return -kInfinity;
   OneScore one{plan, sequence, row, key, score};
   apply_score_rule(plan.call, one);
   return one.value;

@@ -56,7 +56,8 @@ TKERN_DEVICE_FN void describe_task(const DecodePlan& plan, int s, int kv_head, i
   const int head = kv_head * plan.group + plan.by_group.split(query);
   const Row row = find_row(plan, sequence, static_cast<int>(query), head);
   const int begin = warp_lowest(row.begin), end = warp_highest(row.end);
-  const int plain_begin = warp_highest(row.begin), plain_end = warp_lowest(row.end);
+  const int plain_begin = warp_highest(row.begin),
+            plain_end = static_cast<int>(clamp_to(first_draft(plan.call, sequence), 0, warp_lowest(row.end)));
   if (lane_index() < Rows) task.rows[lane_index()] = row;
   if (lane_index() != 0) return;
   task.sequence = sequence;
