@@ -1,5 +1,6 @@
 #include "tkern/cpu/kv_write.h"
 #include "precompiled.h"
+#include "tkern/cpu/page_copy.h"
 
 namespace tkern::detail::cpu {
 
@@ -10,5 +11,6 @@ inline constexpr FormatSet kPrecompiledFormats<ConvertCall> = kKvFormats;
 
 template void run_precompiled(const KvWriteCall&, const Executor&);
 template void run_precompiled(const ConvertCall&, const Executor&);
+template void run_precompiled(const PageCopyCall&, const Executor&);
 
 }  // namespace tkern::detail::cpu

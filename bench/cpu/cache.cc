@@ -69,6 +69,21 @@ Case conversion(Format from, Format to) {
           source.bytes() + target.bytes(), Ceiling::copy};
 }
 
+/// Pages to free ones, as in a fork; or among themselves, as beams change places.
+Case copy(bool among_themselves) {
+  constexpr int64_t kCopied = 512;
+  const std::vector<int32_t> order = shuffled(2 * kCopied);
+  const auto first_target = order.begin() + (among_themselves ? 1 : kCopied);
+  const Array sources({order.begin(), order.begin() + kCopied}, {kCopied});
+  const Array targets({first_target, first_target + kCopied}, {kCopied});
+  const Array k = cold_array(Format::f16, {2 * kCopied, kKvHeads, 16, kDim}),
+              v = cold_array(Format::f16, {2 * kCopied, kKvHeads, 16, kDim});
+  return {[=](int64_t turn, const Executor& executor) {
+            return tkern::copy_pages(k[turn], v[turn], *sources, *targets, executor);
+          },
+          k.bytes() + v.bytes(), Ceiling::copy};
+}
+
 enum class PageStep { score, mix, decode };
 
 Case page_step(PageStep step, Format format) {
@@ -108,6 +123,8 @@ void add_cache() {
                               Format::affine3, Format::affine2, Format::fp8_e4m3}) {
     add("write_kv/8x128/512/" + name_of(format), [=] { return write(format); });
   }
+  add("copy_pages/8x128/512/fork", [] { return copy(false); });
+  add("copy_pages/8x128/512/reorder", [] { return copy(true); });
   add("convert/f16_to_q4_0", [] { return conversion(Format::f16, Format::q4_0); });
   add("convert/q8_0_to_f32", [] { return conversion(Format::q8_0, Format::f32); });
   for (const Format format : {Format::f16, Format::q4_0}) {

@@ -10,6 +10,7 @@
 #include "tkern/linear.h"
 #include "tkern/merge.h"
 #include "tkern/norm.h"
+#include "tkern/page_copy.h"
 #include "tkern/page_steps.h"
 #include "tkern/prepare.h"
 #include "tkern/rope.h"

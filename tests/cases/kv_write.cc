@@ -9,7 +9,7 @@ namespace {
 /// reference's encoder writes to.
 class Cache {
  public:
-  Cache(int64_t pages, const Shape& page_shape, Random& random) {
+  Cache(int64_t pages, const Shape& page_shape, Random& random, bool mixes_formats = true) {
     const bool listed = random.chance(0.4);
     const bool slot_major = random.chance(0.5);
     pool_ = Array(random.pick(kKvFormats),
@@ -17,7 +17,8 @@ class Cache {
                   random.layout());
     if (slot_major) pool_ = pool_.transposed(1, 2);
     for (int64_t page = 0; page < pages; ++page) {
-      pages_.push_back(listed ? Array(random.pick(kKvFormats), page_shape, Layout{0, 1}) : pool_.at(0, page));
+      const Format format = listed && mixes_formats ? random.pick(kKvFormats) : pool_.format;
+      pages_.push_back(listed ? Array(format, page_shape, Layout{0, 1}) : pool_.at(0, page));
       pages_.back().fill_bytes(0x11);
       wanted_.push_back(pages_.back().copy());
       if (listed) list_.push_back({pages_.back().data, pages_.back().format});
@@ -41,6 +42,32 @@ class Cache {
         values[i] /= scales(i / values.width());
       target.assign(values);
     }
+    expect_wanted();
+  }
+
+  void fill(Random& random) const {
+    for (size_t page = 0; page < pages_.size(); ++page) {
+      pages_[page].assign(random.normal(pages_[page].shape()));
+      wanted_[page].assign_bytes(pages_[page].bytes());
+    }
+  }
+
+  void expect_copied(detail::CopyUnit unit, const std::vector<int64_t>& sources,
+                     const std::vector<int64_t>& targets) const {
+    const int64_t page_size = pool_.extents[2];
+    const auto part = [&](int64_t index) {
+      return unit == detail::CopyUnit::page ? wanted_.begin()[index]
+                                            : wanted_.begin()[index / page_size].at(1, index % page_size);
+    };
+    std::vector<std::vector<uint8_t>> before(sources.size());
+    for (size_t i = 0; i < sources.size(); ++i) before[i] = part(sources[i]).bytes();
+    for (size_t i = 0; i < sources.size(); ++i) {
+      if (targets[i] >= 0) part(targets[i]).assign_bytes(before[i]);
+    }
+    expect_wanted();
+  }
+
+  void expect_wanted() const {
     for (size_t page = 0; page < pages_.size(); ++page)
       EXPECT_TRUE(same_bits(pages_[page], wanted_[page])) << "page " << page;
   }
@@ -50,6 +77,59 @@ class Cache {
   std::vector<Array> pages_, wanted_;
   std::vector<Page> list_;
 };
+
+TEST(CopyWithinCache, ReadsEverySourceBeforeItWritesAnyTarget) {
+  for (uint64_t seed = 0; seed < 80; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    const auto unit = seed % 2 == 0 ? detail::CopyUnit::page : detail::CopyUnit::slot;
+    const bool large = seed < 6;  // more than the stage holds at once
+    const int64_t heads = large ? 1 : random.integer(1, 4), page_size = large ? 64 : random.pick({1, 3, 16});
+    const int64_t pages = large ? 64 : random.integer(1, 9);
+    const Cache k(pages, {heads, page_size, random.pick({7, 32, 64})}, random, false);
+    const Cache v(pages, {heads, page_size, random.pick({1, 40, 64})}, random, false);
+    k.fill(random), v.fill(random);
+    const int64_t count = unit == detail::CopyUnit::page ? pages : pages * page_size;
+    std::vector<int64_t> targets = random.permutation(count), sources;
+    if (!large) targets.resize(static_cast<size_t>(random.integer(0, count)));
+    for (int64_t& target : targets) {
+      sources.push_back(random.integer(0, count - 1));
+      if (random.chance(0.1)) target = -1;
+    }
+    const bool with_v = random.chance(0.8);
+    ASSERT_OK(backend::copy_within_cache(unit, k.pages(), with_v ? v.pages() : backend::Pages(AnyView{}),
+                                         indices(sources), indices(targets, Format::i64)));
+    k.expect_copied(unit, sources, targets);
+    v.expect_copied(unit, with_v ? sources : std::vector<int64_t>{}, targets);
+  }
+}
+
+struct Copy {
+  Array k = filled(Format::f16, {3, 2, 4, 8}, 1), v = filled(Format::f32, {3, 2, 4, 8}, 1);
+  Array sources = indices({0, 1}), targets = indices({1, 2});
+  Page entries[3] = {{v.at(0, 0).data}, {v.at(0, 1).data}, {v.at(0, 2).data}};
+  detail::CopyUnit unit = detail::CopyUnit::page;
+
+  [[nodiscard]] Status call() const {
+    return backend::copy_within_cache(unit, k, PageList{entries, 3, 2, 4, 8}, sources, targets);
+  }
+};
+
+TEST(CopyWithinCache, BadArgumentsAreNamed) {
+  EXPECT_OK(Copy().call());
+  expect_errors<Copy>({
+      SPOIL("sources: holds 3, outside the range 0 to 2", c.sources = indices({0, 3})),
+      SPOIL("sources: holds -1", c.sources = indices({-1, 0})),
+      SPOIL("targets: holds 12", c.unit = detail::CopyUnit::slot, c.targets = indices({11, 12})),
+      SPOIL("targets: holds 2 twice", c.targets = indices({2, 2})),
+      SPOIL("targets: must have shape [2]", c.targets = indices({2})),
+      SPOIL("at most 4096", c.sources = c.targets = filled(Format::i32, {kMaxCopies + 1}, -1)),
+      SPOIL("v_pages: must have shape", c.k = c.k.slice(0, 0, 2)),
+      SPOIL("v_pages: page 1 is f32, but page 2 is f16", c.entries[2].format = Format::f16),
+      SPOIL("v_pages 0: data is null", c.entries[0].data = nullptr),
+      SPOIL("v_pages: overlaps", c.k = c.v),
+  });
+}
 
 TEST(WriteKv, EncodesEachTokenIntoItsSlotAndTouchesNoOther) {
   for (uint64_t seed = 0; seed < 150; ++seed) {

@@ -14,6 +14,7 @@
 #include "support/backend_arguments.h"
 #include "tkern/layers/arguments.h"
 #include "tkern/spec/merge.h"
+#include "tkern/spec/page_copy.h"
 #include "tkern/spec/page_steps.h"
 #include "tkern/spec/prepare.h"
 #include "tkern/spec/softmax.h"
@@ -58,6 +59,7 @@ class Mirror {
 
   // These name no device memory.
   int64_t operator()(int64_t number) { return number; }
+  detail::CopyUnit operator()(detail::CopyUnit unit) { return unit; }
   NormOptions operator()(const NormOptions& options) { return options; }
   GateOptions operator()(const GateOptions& options) { return options; }
   RopeOptions operator()(const RopeOptions& options) { return options; }

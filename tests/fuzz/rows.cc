@@ -223,13 +223,29 @@ void write_or_prepare(Call& call) {
   });
 }
 
+void copy_within_cache(Call& call) {
+  const int64_t pages = call.size(6), heads = call.size(3), page_size = call.size(20);
+  const tkern_pages* k = call.pages({pages, heads, page_size, call.size(140)}, Use::output);
+  const tkern_pages* v =
+      call.flag() ? call.pages({pages, heads, page_size, call.size(140)}, Use::output) : nullptr;
+  // The pages of a list differ in format, so only its first page's slots can change places.
+  const bool listed = k->list != nullptr || (v != nullptr && v->list != nullptr);
+  const bool whole = !listed && call.flag();
+  const int64_t count = whole ? pages : (listed ? 1 : pages) * page_size;
+  std::vector<int64_t> order(static_cast<size_t>(call.between(0, count)));
+  for (size_t i = 0; i < order.size(); ++i) order[i] = call.flag() ? static_cast<int64_t>(i) : -1;
+  const tkern_view sources = call.indices({std::ssize(order)}, 0, count - 1), targets = call.table(order);
+  const tkern_executor* executor = call.executor(static_cast<int32_t>(call.between(1, 4)));
+  call.run([&] { return (whole ? tkern_copy_pages : tkern_copy_slots)(k, v, sources, targets, executor); });
+}
+
 }  // namespace
 }  // namespace fuzz
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t count) {
   using namespace fuzz;
-  constexpr void (*kOperations[])(Call&) = {norms,      gates, softmax, hadamard,        linear,
-                                            rope_table, rope,  convert, write_or_prepare};
+  constexpr void (*kOperations[])(Call&) = {norms,      gates, softmax, hadamard,         linear,
+                                            rope_table, rope,  convert, write_or_prepare, copy_within_cache};
   Call call(bytes, count);
   kOperations[call.between(0, std::ssize(kOperations) - 1)](call);
   return 0;

@@ -134,6 +134,11 @@ Status convert(const ConstAnyView& source, const AnyView& target, const ConvertO
   return TKERN_RUN(convert, source, target, options);
 }
 
+Status copy_within_cache(detail::CopyUnit unit, const Pages& k_pages, const Pages& v_pages,
+                         const ConstAnyView& sources, const ConstAnyView& targets) {
+  return TKERN_RUN(copy_within_cache, unit, k_pages, v_pages, sources, targets);
+}
+
 Status score_pages(const ConstAnyView& q, const PageViews& key_pages, const AnyView& logits,
                    const PageStepOptions& options) {
   return TKERN_RUN(score_pages, q, key_pages, logits, options);

@@ -8,6 +8,7 @@
 #include "tkern/spec/attention.h"
 #include "tkern/spec/kv_write.h"
 #include "tkern/spec/merge.h"
+#include "tkern/spec/page_copy.h"
 #include "tkern/spec/page_steps.h"
 
 namespace tkern::test::backend {
@@ -32,6 +33,8 @@ Status merge_attention(const AttentionPart* parts, int64_t count, const AnyView&
 Status write_kv(const ConstAnyView& k, const ConstAnyView& v, const Pages& k_pages, const Pages& v_pages,
                 const ConstAnyView& slots, const KvWriteOptions& options = {});
 Status convert(const ConstAnyView& source, const AnyView& target, const ConvertOptions& options = {});
+Status copy_within_cache(detail::CopyUnit unit, const Pages& k_pages, const Pages& v_pages,
+                         const ConstAnyView& sources, const ConstAnyView& targets);
 
 Status score_pages(const ConstAnyView& q, const PageViews& key_pages, const AnyView& logits,
                    const PageStepOptions& options = {});

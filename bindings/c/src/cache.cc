@@ -33,6 +33,16 @@ Status translate(const tkern_page_step_options& given, PageStepOptions& options)
   return {};
 }
 
+static tkern_status copy_units(detail::CopyUnit unit, const tkern_pages* k_pages, const tkern_pages* v_pages,
+                               const tkern_view& sources, const tkern_view& targets,
+                               const tkern_executor* executor) {
+  return call(executor, [&](const auto& backend) {
+    return with_pages(k_pages, v_pages, [&](const auto& keys, const auto& values) {
+      return seam::copy_within_cache(backend, unit, keys, values, from(sources), from(targets));
+    });
+  });
+}
+
 }  // namespace tkern::c
 
 using namespace tkern;
@@ -48,6 +58,16 @@ tkern_status tkern_write_kv(tkern_view k, tkern_view v, const tkern_pages* k_pag
       return seam::write_kv(backend, from(k), from(v), keys, values, from(slots), settings);
     });
   });
+}
+
+tkern_status tkern_copy_pages(const tkern_pages* k_pages, const tkern_pages* v_pages, tkern_view sources,
+                              tkern_view targets, const tkern_executor* executor) {
+  return copy_units(detail::CopyUnit::page, k_pages, v_pages, sources, targets, executor);
+}
+
+tkern_status tkern_copy_slots(const tkern_pages* k_pages, const tkern_pages* v_pages, tkern_view sources,
+                              tkern_view targets, const tkern_executor* executor) {
+  return copy_units(detail::CopyUnit::slot, k_pages, v_pages, sources, targets, executor);
 }
 
 void tkern_prepare_options_init(tkern_prepare_options* options, size_t size) { init(options, size, {}); }

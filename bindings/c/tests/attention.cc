@@ -107,6 +107,16 @@ TEST_F(CAttention, HintsReachTheChecks) {
   EXPECT_STREQ(call().message, "precision: must be exact or fast");
 }
 
+TEST_F(CAttention, CopiesMatchCpp) {
+  Array k(3, 2, 4, 8), v(3, 2, 4, 8);
+  const Array sources({0, 1}, 2), targets({1, 2}, 2);
+  const tkern_pages k_pages = pool(k), v_pages = pool(v);
+  EXPECT_SAME(tkern_copy_pages(&k_pages, &v_pages, sources.c, targets.c, nullptr),
+              copy_pages(k.cpp, v.cpp, sources.cpp, targets.cpp), &k, &v);
+  EXPECT_SAME(tkern_copy_slots(&k_pages, nullptr, sources.c, targets.c, nullptr),
+              copy_slots(k.cpp, {}, sources.cpp, targets.cpp), &k);
+}
+
 TEST_F(CAttention, RaggedMatchesCpp) {
   Array q(5, 4, 32), k(20, 2, 32), v(20, 2, 32), out(5, 4, 32);
   const Array queries({0, 2, 5}, 3), keys({0, 13, 20}, 3);

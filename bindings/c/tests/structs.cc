@@ -110,7 +110,7 @@ TEST(CStructs, ReservedFieldsMustBeZero) {
 
 TEST(CStructs, TableCheckerReadsTheTablesAndWritesNothing) {
   Array k(1, 1, 8), pool(1, 1, 2, 8);
-  const Array inside({1}, 1), outside({2}, 1);
+  const Array inside(std::vector<int32_t>{1}, 1), outside(std::vector<int32_t>{2}, 1);
   const tkern_pages pages{sizeof(pages), pool.c, nullptr, 0, 0, 0, 0};
   const tkern_executor checker = initialized(tkern_table_checker_init);
   const auto before = pool.bytes();

@@ -12,6 +12,7 @@
 
 #include "tkern/seam/attention.h"
 #include "tkern/seam/cache.h"
+#include "tkern/seam/page_copy.h"
 #include "tkern/seam/rope.h"
 
 namespace tkern::detail::seam {
@@ -86,6 +87,18 @@ TKERN_FN Status check_write_kv(const ConstAnyView& k, const ConstAnyView& v, con
                                const detail::Pages& v_pages, const ConstAnyView& slots,
                                const KvWriteOptions& options = {}) {
   return detail::seam::write_kv(detail::seam::TableChecker{}, k, v, k_pages, v_pages, slots, options);
+}
+
+TKERN_FN Status check_copy_pages(const detail::Pages& k_pages, const detail::Pages& v_pages,
+                                 const ConstAnyView& sources, const ConstAnyView& targets) {
+  return detail::seam::copy_within_cache(detail::seam::TableChecker{}, detail::CopyUnit::page, k_pages,
+                                         v_pages, sources, targets);
+}
+
+TKERN_FN Status check_copy_slots(const detail::Pages& k_pages, const detail::Pages& v_pages,
+                                 const ConstAnyView& sources, const ConstAnyView& targets) {
+  return detail::seam::copy_within_cache(detail::seam::TableChecker{}, detail::CopyUnit::slot, k_pages,
+                                         v_pages, sources, targets);
 }
 
 /// For rope_qk and prepare_attention too.

@@ -13,6 +13,7 @@
 #include "tkern/cuda/merge.cuh"
 #include "tkern/cuda/norm.cuh"
 #include "tkern/cuda/page_cache.h"
+#include "tkern/cuda/page_copy.cuh"
 #include "tkern/cuda/page_steps.cuh"
 #include "tkern/cuda/prepare.cuh"
 #include "tkern/cuda/rope.cuh"

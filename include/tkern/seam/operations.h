@@ -3,6 +3,7 @@
 
 #include "tkern/seam/attention.h"
 #include "tkern/seam/cache.h"
+#include "tkern/seam/page_copy.h"
 #include "tkern/seam/parts.h"
 #include "tkern/seam/rope.h"
 #include "tkern/seam/rows.h"

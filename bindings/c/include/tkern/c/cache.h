@@ -41,6 +41,13 @@ TKERN_API tkern_status tkern_write_kv(tkern_view k, tkern_view v, const tkern_pa
                                       const tkern_pages* v_pages, tkern_view slots,
                                       const tkern_kv_write_options* options, const tkern_executor* executor);
 
+TKERN_API tkern_status tkern_copy_pages(const tkern_pages* k_pages, const tkern_pages* v_pages,
+                                        tkern_view sources, tkern_view targets,
+                                        const tkern_executor* executor);
+TKERN_API tkern_status tkern_copy_slots(const tkern_pages* k_pages, const tkern_pages* v_pages,
+                                        tkern_view sources, tkern_view targets,
+                                        const tkern_executor* executor);
+
 typedef struct tkern_prepare_options {
   size_t size;
   tkern_view q_norm_weight;
