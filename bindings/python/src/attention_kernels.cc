@@ -12,7 +12,10 @@ constexpr const char* kOptionsSchema =
     "Tensor! out, Tensor!? lse, Tensor? mask=None, bool causal=False, float? scale=None, "
     "SymInt? query_start=None, Tensor? query_positions=None, SymInt? window=None, SymInt? chunk=None, "
     "float? softcap=None, Tensor? alibi_slopes=None, Tensor? sinks=None, Tensor!? page_mass=None, "
-    "SymInt? mass_page_size=None, bool chunk_invariant=False, bool integer_query=False, Trace? trace=None)";
+    "SymInt? mass_page_size=None, bool chunk_invariant=False, bool integer_query=False, Trace? trace=None, "
+    "str precision=\"exact\", SymInt? shared_prefix=None, Tensor? prefix_groups=None, Tensor? "
+    "prefix_lens=None, "
+    "SymInt? window_left=None, SymInt? window_right=None, Tensor? tree_mask=None)";
 
 int64_t read_optional_size(Call& call, const char* name) {
   if (call.skip_none()) return 0;
@@ -40,6 +43,13 @@ AttentionOptions read_options(Call& call, const Fp8Scales& fp8_scales) {
   options.chunk_invariant = call.flag("chunk_invariant");
   options.integer_query = call.flag("integer_query");
   options.trace = call.trace();
+  options.precision = static_cast<Precision>(call.choice("precision", {"exact", "fast"}));
+  if (!call.skip_none()) options.shared_prefix = call.integer("shared_prefix");
+  options.prefix_groups = call.optional_input("prefix_groups");
+  options.prefix_lens = call.optional_input("prefix_lens");
+  if (!call.skip_none()) options.window_left = call.integer("window_left");
+  if (!call.skip_none()) options.window_right = call.integer("window_right");
+  options.tree_mask = call.optional_input("tree_mask");
   return options;
 }
 

@@ -156,3 +156,28 @@ def test_the_shared_keywords_are_the_kernels_options():
     x = np.ones((1, 1, 1, 8), np.float32)
     with pytest.raises(TypeError, match=r"^casual: is an unexpected keyword"):
         tkern.attention(x, x, x, casual=True, window=1)
+
+
+def test_the_hints_keep_the_meaning_and_are_checked():
+    q, pages = random(3, 4, 32), random(5, 2, 4, 32)
+    arguments = (q, pages, pages, [[0, 1], [0, 2], [3, 4]], [7, 6, 8])
+    plain = tkern.paged_attention(*arguments)
+    assert_close(tkern.paged_attention(*arguments, prefix_groups=[0, 2, 3], prefix_lens=[4, 0]), plain)
+    assert_close(tkern.paged_attention(*arguments, precision="fast"), plain, 0.1)
+    with pytest.raises(ValueError, match="shared_prefix: sequences 0 and 2 name different pages"):
+        tkern.paged_attention(*arguments, shared_prefix=4)
+    with pytest.raises(ValueError, match="precision: must be"):
+        tkern.paged_attention(*arguments, precision="quick")
+
+
+def test_a_tree_and_a_two_sided_window_are_the_masks_that_they_stand_for():
+    q, k = random(1, 4, 3, 32), random(1, 2, 9, 32)
+    tree = np.array([[1, 0, 0], [1, 1, 0], [1, 0, 1]], bool)
+    expected = tkern.attention(q, k, k, np.hstack([np.ones((3, 6), bool), tree]))
+    assert_close(tkern.attention(q, k, k, tree_mask=tree), expected)
+    rows = (q[0].swapaxes(0, 1), k[0].swapaxes(0, 1), k[0].swapaxes(0, 1))
+    ragged = tkern.ragged_attention(*rows, None, query_starts=[0, 3], key_starts=[0, 9], tree_mask=tree)
+    assert_close(ragged, expected[0].swapaxes(0, 1))
+    ahead = np.arange(9) - np.arange(6, 9)[:, None]
+    expected = tkern.attention(q, k, k, (ahead >= -3) & (ahead <= 1))
+    assert_close(tkern.attention(q, k, k, window_left=3, window_right=1), expected)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
-from ._arrays import Array, ArrayT, Indices, shape_of
-from ._attention_options import MaskOptions, Options, PagedOptions, attend, documents_options
+from ._arrays import Array, ArrayT, Indices, Library, shape_of
+from ._attention_options import MaskOptions, Options, PagedOptions, RaggedOptions, attend, documents_options
 from ._core import BlockList
 from ._library import as_indices, as_starts, library_of
 from ._quantized import Pages, Stored
@@ -73,45 +73,60 @@ def attention(
     return attend(library, library.kernels(q).attention, q, (k, v, kv_lens), shape_of(v, "v")[-1], options)
 
 
+def _starts(library: Library, q: Array, starts: Any, name: str, lengths: Any, lengths_name: str) -> Any:
+    if starts is None:
+        return as_starts(library, q, lengths, lengths_name)
+    if lengths is not None:
+        raise ValueError(f"{name}: cannot be given together with {lengths_name}")
+    return as_indices(library, q, starts, name)
+
+
 @overload
 def ragged_attention(
     q: ArrayT,
     k: Stored,
     v: Stored,
-    kv_lens: Indices,
+    kv_lens: Indices | None,
     query_lens: Indices | None = None,
     *,
     return_lse: Literal[False] = False,
-    **options: Unpack[MaskOptions],
+    **options: Unpack[RaggedOptions],
 ) -> ArrayT: ...
 @overload
 def ragged_attention(
     q: ArrayT,
     k: Stored,
     v: Stored,
-    kv_lens: Indices,
+    kv_lens: Indices | None,
     query_lens: Indices | None = None,
     *,
     return_lse: Literal[True],
-    **options: Unpack[MaskOptions],
+    **options: Unpack[RaggedOptions],
 ) -> tuple[ArrayT, ArrayT]: ...
 def ragged_attention(
     q: Array,
     k: Stored,
     v: Stored,
-    kv_lens: Indices,
+    kv_lens: Indices | None,
     query_lens: Indices | None = None,
     *,
     causal: bool = False,
+    query_starts: Indices | None = None,
+    key_starts: Indices | None = None,
     **options: Any,
 ) -> Any:
     """Attention over sequences that lie end to end, with `attention`'s keywords.
 
     q is [token, head, dim], with one token for each sequence unless `query_lens` says otherwise. k and v are
     [key, kv head, dim]. A mask is [key], [token, key] or [token, head, key], by each sequence's own keys.
+
+    `query_starts` and `key_starts`, each [sequence + 1], may be given instead of the lengths.
     """
     library = library_of(q, "q")
-    starts = as_starts(library, q, query_lens, "query_lens"), as_starts(library, q, kv_lens, "kv_lens")
+    starts = (
+        _starts(library, q, query_starts, "query_starts", query_lens, "query_lens"),
+        _starts(library, q, key_starts, "key_starts", kv_lens, "kv_lens"),
+    )
     kernel = library.kernels(q).ragged_attention
     return attend(library, kernel, q, (k, v, *starts), shape_of(v, "v")[-1], {"causal": causal, **options})
 
@@ -165,14 +180,10 @@ def paged_attention(
     which on a GPU saves the kernels that sum them.
     """
     library = library_of(q, "q")
-    if query_starts is not None and query_lens is not None:
-        raise ValueError("query_starts: cannot be given together with query_lens")
     tables = (
         as_indices(library, q, block_table, "block_table"),
         as_indices(library, q, kv_lens, "kv_lens"),
-        as_starts(library, q, query_lens, "query_lens")
-        if query_starts is None
-        else as_indices(library, q, query_starts, "query_starts"),
+        _starts(library, q, query_starts, "query_starts", query_lens, "query_lens"),
         as_indices(library, q, page_starts, "page_starts"),
         as_indices(library, q, last_page_lens, "last_page_lens"),
     )

@@ -6,7 +6,7 @@ A keyword has its type and description here. Its default and its place come from
 import ast
 import inspect
 from collections.abc import Callable
-from typing import Any, TypedDict, TypeVar, get_type_hints
+from typing import Any, Literal, TypedDict, TypeVar, get_type_hints
 
 from ._arrays import Array, Indices, Library
 from ._core import Trace
@@ -35,6 +35,14 @@ class Options(TypedDict, total=False):
     integer_query:   lets decode on q8_0 or q4_0 keys round q to 16-bit integers, which is faster. Each
                      element is then off by at most 2^-16 of its row's largest.
     trace:           a Trace that counts the work.
+    precision:       "fast" lets a kernel round q, the weights and the rows that it reads to 8 bits.
+    shared_prefix:   for paged_attention: all sequences name the same pages for their first so many keys.
+    prefix_groups:   [group + 1] offsets that divide the sequences into runs, each with a prefix of its own.
+    prefix_lens:     [group]; the keys that each of those shares, instead of shared_prefix.
+    window_left:     keeps the keys with key >= query - window_left.
+    window_right:    keeps the keys with key <= query + window_right.
+    tree_mask:       bool [token, draft] or [batch, token, draft]. A sequence of n queries has its last n keys
+                     as drafts, and a query sees those for which its row has True.
     """
 
     causal: bool
@@ -52,10 +60,22 @@ class Options(TypedDict, total=False):
     chunk_invariant: bool
     integer_query: bool
     trace: Trace | None
+    precision: Literal["exact", "fast"]
+    shared_prefix: int | None
+    prefix_groups: Indices | None
+    prefix_lens: Indices | None
+    window_left: int | None
+    window_right: int | None
+    tree_mask: Array | None
 
 
 class MaskOptions(Options, total=False):
     mask: Array | None
+
+
+class RaggedOptions(MaskOptions, total=False):
+    query_starts: Indices | None
+    key_starts: Indices | None
 
 
 class PagedOptions(MaskOptions, total=False):
