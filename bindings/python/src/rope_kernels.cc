@@ -21,7 +21,7 @@ void scaled_rope_table(Call& call) {
   const AnyView positions = call.input("positions"), cos = call.output("cos"), sin = call.output("sin");
   RopeConfig config;
   config.scaling = static_cast<RopeScaling>(
-      call.choice("scaling", {"default", "linear", "dynamic", "llama3", "yarn", "longrope"}));
+      call.choice("scaling", {"default", "linear", "dynamic", "llama3", "yarn", "longrope", "proportional"}));
   config.theta = call.real("theta");
   config.max_positions = call.integer("max_positions");
   config.original_max_positions = call.integer("original_max_position_embeddings");
@@ -39,6 +39,10 @@ void scaled_rope_table(Call& call) {
   const std::vector<float> long_factors = read_numbers<float>(call, "long_factor");
   config.short_factors = view(short_factors.data(), short_factors.size());
   config.long_factors = view(long_factors.data(), long_factors.size());
+  config.partial_rotary_factor = call.real("partial_rotary_factor");
+  config.alpha = call.real("alpha");
+  config.short_mscale = call.real("short_mscale");
+  config.long_mscale = call.real("long_mscale");
   RopeFrequencies frequencies;
   Call::check(rope_frequencies(config, 2 * cos.extents[cos.rank - 1], frequencies));
   call.run(TKERN_OPERATION(rope_table), frequencies, positions, cos, sin);
@@ -114,7 +118,8 @@ void define_rope_kernels(nb::module_& module) {
              "str scaling, float theta, int max_positions, int original_max_positions, SymInt length, "
              "float factor, float low_freq_factor, float high_freq_factor, float beta_fast, float beta_slow, "
              "bool truncate, float attention_factor, float mscale, float mscale_all_dim, "
-             "float[] short_factor, float[] long_factor)",
+             "float[] short_factor, float[] long_factor, float partial_rotary_factor=1.0, float alpha=0.0, "
+             "float short_mscale=0.0, float long_mscale=0.0)",
          scaled_rope_table);
   define(module, "rope(Tensor x, Tensor cos, Tensor sin, Tensor? positions, Tensor! out, " + rotation + ")",
          rope);

@@ -8,52 +8,7 @@ from numpy.typing import NDArray
 
 from ._arrays import Array, ArrayT, Indices, as_pair, shape_of
 from ._library import NUMPY, as_indices, library_of
-
-_OLD_NAMES = {"mrope": "default", "su": "longrope"}
-# The rest of a scaling dict, in the kernel's order. 0 stands for a value that is derived if it is needed.
-_DEFAULTS = {
-    "factor": 0.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "beta_fast": 32.0,
-    "beta_slow": 1.0,
-    "truncate": True,
-    "attention_factor": 0.0,
-    "mscale": 0.0,
-    "mscale_all_dim": 0.0,
-    "short_factor": (),
-    "long_factor": (),
-}
-# Single models change a standard scaling by these keys; ignoring them would give wrong tables.
-_UNSUPPORTED = ("alpha", "short_mscale", "long_mscale")
-
-
-def _read_scaling(
-    scaling: Mapping[str, Any], theta: float | None, max_positions: int | None, length: int | None
-) -> list[Any]:
-    if not isinstance(scaling, Mapping):
-        raise TypeError(f"scaling: must be a dict, not {type(scaling).__name__}")
-    given = {key: value for key, value in scaling.items() if value is not None}
-    for key, value in given.items():
-        if isinstance(value, Mapping):
-            raise ValueError(
-                f"scaling: holds one dict for each layer type; pass one, such as scaling[{key!r}]"
-            )
-        if key in _UNSUPPORTED:
-            raise ValueError(f"scaling: {key!r} is not supported; pass frequencies and magnitude instead")
-    if "factor" in given and "rope_type" not in given and "type" not in given:
-        raise ValueError("scaling: has a factor, but no rope_type")
-    kind = given.get("rope_type", given.get("type", "default"))
-    kind = _OLD_NAMES.get(kind, kind)
-    if kind in ("dynamic", "longrope") and length is None:
-        raise ValueError(f"length: {kind} scaling needs the length of the sequence")
-    if theta is None:
-        theta = given.get("rope_theta", 10000.0)
-    original = given.get("original_max_position_embeddings", max_positions or 0)
-    if isinstance(original, float) and original.is_integer():
-        original = int(original)
-    rest = [given.get(key, default) for key, default in _DEFAULTS.items()]
-    return [kind, theta, max_positions or 0, original, length or 0, *rest]
+from ._rope_config import read_config, read_scaling
 
 
 @overload
@@ -67,6 +22,8 @@ def rope_table(
     length: int | None = None,
     frequencies: Sequence[float] | Array | None = None,
     magnitude: float = 1.0,
+    config: Any = None,
+    layer_type: str | None = None,
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]: ...
 @overload
 def rope_table(
@@ -79,6 +36,8 @@ def rope_table(
     length: int | None = None,
     frequencies: Sequence[float] | Array | None = None,
     magnitude: float = 1.0,
+    config: Any = None,
+    layer_type: str | None = None,
 ) -> tuple[ArrayT, ArrayT]: ...
 def rope_table(
     rotary_dim: int,
@@ -90,12 +49,17 @@ def rope_table(
     length: int | None = None,
     frequencies: Any = None,
     magnitude: float = 1.0,
+    config: Any = None,
+    layer_type: str | None = None,
 ) -> tuple[Any, Any]:
     """cos and sin, float32 [len(positions), rotary_dim / 2], from angles formed in double precision.
 
-    `scaling` is a Hugging Face rope_scaling or rope_parameters dict: linear, dynamic, llama3, yarn or
-    longrope. `theta` defaults to the dict's, else 10000. dynamic and longrope also need `max_positions`, the
-    model's max_position_embeddings, and the sequence's `length`.
+    `config` is a whole Hugging Face config, as a dict or an object, with `layer_type` if its layers differ.
+    The scalings are linear, dynamic (with or without alpha), llama3, yarn, longrope and proportional. dynamic
+    and longrope need the sequence's `length`. For proportional, `rotary_dim` is the whole head.
+
+    Or `scaling` is its rope_scaling or rope_parameters dict alone, and `max_positions` its
+    max_position_embeddings. `theta` defaults to the dict's, else 10000.
 
     Or give your own `frequencies`, in radians a position, and a `magnitude` that multiplies both tables.
     """
@@ -109,10 +73,17 @@ def rope_table(
         library.empty(positions, shape, library.float32),
     )
     kernels = library.kernels(positions)
+    if config is not None:
+        if scaling is not None or frequencies is not None:
+            raise ValueError("config: cannot be given together with scaling or frequencies")
+        scaling, stated = read_config(config, layer_type, theta)
+        max_positions = stated if max_positions is None else max_positions
+    elif layer_type is not None:
+        raise ValueError("layer_type: is only for use with config")
     if frequencies is None:
         if magnitude != 1.0:
             raise ValueError("magnitude: is only for use with frequencies")
-        settings = _read_scaling({} if scaling is None else scaling, theta, max_positions, length)
+        settings = read_scaling({} if scaling is None else scaling, theta, max_positions, length)
         kernels.scaled_rope_table(positions, cos, sin, *settings)
     elif theta is not None or scaling is not None:
         raise ValueError("frequencies: cannot be given together with theta or scaling")
