@@ -30,6 +30,9 @@ class Library(Protocol):
     def empty(self, like: Any, shape: Sequence[int], dtype: Any = None) -> Any: ...
     def empty_like(self, like: Any) -> Any: ...
     def from_list(self, like: Any, values: Any, dtype: Any = None) -> Any: ...
+    def readable_indices(self, indices: Any) -> Any:
+        """Integers of any type and strides as the kernels take them. Other arrays stay as they are."""
+
     def starts(self, lengths: Any) -> Any:
         """0 and then the running sums."""
 

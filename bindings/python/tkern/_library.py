@@ -8,6 +8,8 @@ import numpy as np
 from . import _core
 from ._arrays import Library, shape_of
 
+_KERNEL_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+
 
 class _NumPy:
     float32: Any = np.float32
@@ -24,6 +26,14 @@ class _NumPy:
 
     def from_list(self, like: Any, values: Any, dtype: Any = None) -> Any:
         return np.array(values, dtype if len(values) else np.int64)
+
+    def readable_indices(self, indices: Any) -> Any:
+        dtype = indices.dtype
+        if dtype.kind == "u" and dtype.itemsize == 8:
+            indices = np.minimum(indices, np.uint64(2**63 - 1))
+        elif dtype.kind not in "iu" or (dtype in _KERNEL_TYPES and indices.strides[-1:] == (dtype.itemsize,)):
+            return indices
+        return indices.astype(np.int64, order="C")
 
     def starts(self, lengths: Any) -> Any:
         return np.concatenate(([0], np.cumsum(lengths)))
@@ -43,11 +53,14 @@ def library_of(array: object, name: str) -> Library:
 
 
 def as_indices(library: Library, like: Any, values: Any, name: str) -> Any:
-    """Lets a list or a range stand for an array of indices."""
+    """Lets a list, a range or an array of any integer type stand for an array of indices."""
+    if values is None:
+        return None
     if not isinstance(values, (list, tuple, range)):
-        return values
+        is_array = isinstance(values, np.ndarray) or hasattr(values, "new_empty")
+        return library_of(values, name).readable_indices(values) if is_array else values
     try:
-        return library.from_list(like, values)
+        return library.readable_indices(library.from_list(like, values))
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{name}: is not a rectangular list of integers") from error
 

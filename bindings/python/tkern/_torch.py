@@ -19,6 +19,8 @@ from ._arrays import Library
 from .ops import kernels_without_tangents, traceable_kernels
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_KERNEL_INDICES = (torch.int32, torch.int64)
+_OTHER_INDICES = (torch.int8, torch.int16, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 
 
 class _Torch:
@@ -47,6 +49,16 @@ class _Torch:
 
     def from_list(self, like: Any, values: Any, dtype: Any = None) -> Any:
         return torch.tensor(values, dtype=dtype if len(values) else torch.int64, device=like.device)
+
+    def readable_indices(self, indices: Any) -> Any:
+        dtype = indices.dtype
+        if dtype in _KERNEL_INDICES:
+            return indices if indices.ndim == 0 or indices.stride(-1) == 1 else indices.contiguous()
+        if dtype not in _OTHER_INDICES:
+            return indices
+        signed = indices.to(torch.int64).contiguous()
+        # What wrapped around must be out of range, and not pass for the -1 that skips a slot.
+        return signed.masked_fill(signed < 0, 2**63 - 1) if dtype == torch.uint64 else signed
 
     def starts(self, lengths: Any) -> Any:
         return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
