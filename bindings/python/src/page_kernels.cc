@@ -17,6 +17,17 @@ void write_kv(Call& call) {
   });
 }
 
+template <detail::CopyUnit Unit>
+void copy_within_cache(Call& call) {
+  PageArgument k_pages = read_pages(call, "k_pages", Access::write);
+  PageArgument v_pages = call.skip_none() ? PageArgument{} : read_pages(call, "v_pages", Access::write);
+  const AnyView sources = call.input("sources"), targets = call.input("targets");
+  call.run([&](const auto& device) {
+    TKERN_TRY(device.share(k_pages.pages.list, v_pages.pages.list));
+    return seam::copy_within_cache(device, Unit, k_pages.pages, v_pages.pages, sources, targets);
+  });
+}
+
 /// A list of views, in which None is an absent one.
 class StepPages {
  public:
@@ -65,6 +76,9 @@ void decode_step(Call& call) {
 
 void define_page_kernels(nb::module_& module) {
   define(module, "write_kv(Tensor k, Tensor? v, Stored! k_pages, Stored!? v_pages, Tensor slots)", write_kv);
+  const std::string copy = "(Stored! k_pages, Stored!? v_pages, Tensor sources, Tensor targets)";
+  define(module, "copy_pages" + copy, copy_within_cache<detail::CopyUnit::page>);
+  define(module, "copy_slots" + copy, copy_within_cache<detail::CopyUnit::slot>);
   define(module,
          "score_pages(Tensor q, Stored[] key_pages, Tensor! out, float? scale=None, Trace? trace=None)",
          score_pages);

@@ -19,6 +19,8 @@ def layer(x, weight, projection, v_pages):
     k_pages = tkern.quantize(torch.zeros_like(v_pages), "fp8_e4m3", scale=0.5)
     tkern.write_kv(k, v, k_pages, v_pages, positions + 16)
     q = tkern.prepare_attention(q, k, v, cos, sin, None, k_pages, v_pages, positions)
+    tkern.copy_pages(k_pages, v_pages, [0, 1], [1, 0])
+    tkern.copy_slots(k_pages, v_pages, positions, positions + 1)
     lengths = torch.full((1,), tokens)
     paged = tkern.paged_attention(q, k_pages, v_pages, [[0, 1]], lengths + 16, lengths, return_lse=True)
     ragged = tkern.ragged_attention(q, k, v, lengths, lengths, return_lse=True)

@@ -116,3 +116,17 @@ def test_integer_query_changes_the_result_within_its_bound():
     exact, rounded = (tkern.attention(q, kv, kv, integer_query=option) for option in (False, True))
     assert (exact != rounded).any()
     assert_close(rounded, exact, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, list, lambda v: tkern.PageList(list(v))], ids=["pool", "list", "PageList"]
+)
+def test_pages_and_slots_change_places(form):
+    k, v = tkern.quantize(random(3, 2, 4, 64), "q4_0"), random(3, 2, 4, 8)
+    old_k, old_v = k.data.copy(), v.copy()
+    v_pages = form(v)
+    tkern.copy_pages(k, v_pages, [0, 1, 0], [1, 0, -1])
+    assert np.array_equal(k.data, old_k[[1, 0, 2]])
+    tkern.copy_slots(v_pages, None, [9, 11], [8, 9])
+    old_v[2, :, :2] = old_v[2, :, 1::2].copy()
+    assert np.array_equal(v, old_v[[1, 0, 2]])

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._arrays import Array, ArrayT, Indices, shape_of
-from ._core import Trace
-from ._library import as_indices, library_of
-from ._quantized import Pages, Stored
+from ._core import PageList, Trace
+from ._library import NUMPY, as_indices, library_of
+from ._quantized import Pages, Quantized, Stored
 
 
 def write_kv(k: Array, v: Array | None, k_pages: Pages, v_pages: Pages | None, slots: Indices) -> None:
@@ -17,6 +17,30 @@ def write_kv(k: Array, v: Array | None, k_pages: Pages, v_pages: Pages | None, s
     """
     library = library_of(k, "k")
     library.kernels(k).write_kv(k, v, k_pages, v_pages, as_indices(library, k, slots, "slots"))
+
+
+def _copy(kernel: str, k_pages: Pages, v_pages: Pages | None, sources: Indices, targets: Indices) -> None:
+    like: Any = k_pages[0] if isinstance(k_pages, (list, tuple)) and k_pages else k_pages
+    if isinstance(like, Quantized):
+        like = like.data
+    elif isinstance(like, PageList):  # It does not tell its device, so the indices do.
+        like = as_indices(NUMPY, None, sources, "sources")
+    library = library_of(like, "k_pages")
+    pairs = as_indices(library, like, sources, "sources"), as_indices(library, like, targets, "targets")
+    getattr(library.kernels(like), kernel)(k_pages, v_pages, *pairs)
+
+
+def copy_pages(k_pages: Pages, v_pages: Pages | None, sources: Indices, targets: Indices) -> None:
+    """pages[targets] = pages[sources], byte for byte, for up to 4096 pairs.
+
+    Every source is read before any target is written, so pages may change places. Target -1 skips its pair.
+    """
+    _copy("copy_pages", k_pages, v_pages, sources, targets)
+
+
+def copy_slots(k_pages: Pages, v_pages: Pages | None, sources: Indices, targets: Indices) -> None:
+    """`copy_pages` for single tokens, each named as page * page_size + slot."""
+    _copy("copy_slots", k_pages, v_pages, sources, targets)
 
 
 def prepare_attention(
