@@ -120,3 +120,10 @@ def test_the_modules_import_each_other_without_a_circle():
     }
     assert "_torch" in imports["_library"]
     graphlib.TopologicalSorter(imports).prepare()
+
+
+def test_the_package_carries_each_licence_that_its_notice_names():
+    files = {file.name: file for file in importlib.metadata.files("tkern")}
+    names = [word for word in files["NOTICE"].read_text().split() if word.endswith(".txt")]
+    assert len(names) == 4
+    assert all("warrant" in files[name].read_text().lower() for name in names)
