@@ -38,12 +38,14 @@ __all__ = [
 ]  # fmt: skip
 
 if TYPE_CHECKING:
+    from . import flash_attn as flash_attn
     from . import hf as hf
     from . import ops as ops
+    from . import sdpa as sdpa
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        """`tkern.hf` and `tkern.ops` import PyTorch, so they load on first use."""
-        if name in ("hf", "ops"):
+        """These modules import PyTorch, so they load on first use."""
+        if name in ("flash_attn", "hf", "ops", "sdpa"):
             return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
