@@ -1,7 +1,9 @@
 // Attention, with K and V always read from memory. Names hold heads/kv heads x head size/keys.
 #include "tkern/attention.h"
 
+#include <algorithm>
 #include <memory>
+#include <vector>
 
 #include "array.h"
 #include "measure.h"
@@ -53,6 +55,27 @@ Case dense(const Shape& s, Format format, bool with_page_mass = false) {
     return tkern::attention(*q, k[turn], v[turn], *out, *scratch, options, executor);
   };
   return s.rated(kernel, format);
+}
+
+/// Attends over `keys` keys under a key mask that keeps s.keys of them: half at each end.
+Case key_masked(const Shape& s, int64_t keys) {
+  const Array q(Format::f32, {1, s.heads, s.queries, s.dim}),
+      out(Format::f32, {1, s.heads, s.queries, s.dim});
+  const Array k(Format::f16, {1, s.kv_heads, keys, s.dim}), v(Format::f16, {1, s.kv_heads, keys, s.dim});
+  std::vector<uint8_t> mask(static_cast<size_t>(keys));
+  std::fill_n(mask.begin(), s.keys / 2, 1);
+  std::fill_n(mask.rbegin(), s.keys / 2, 1);
+  const auto scratch = Shape{s.heads, s.kv_heads, s.dim, keys, s.queries}.scratch();
+  const auto masked = [=](int64_t /*turn*/, const tkern::Executor& executor) {
+    tkern::AttentionOptions options;
+    options.mask = tkern::view(mask.data(), keys);
+    return tkern::attention(*q, *k, *v, *out, *scratch, options, executor);
+  };
+  const auto alone = [=](int64_t /*turn*/, const tkern::Executor& executor) {
+    return tkern::attention(*q, (*k).slice(2, 0, s.keys), (*v).slice(2, 0, s.keys), *out, *scratch, {},
+                            executor);
+  };
+  return s.rated(masked, Format::f16).against("kept_keys", alone);
 }
 
 /// Decodes over `keys` keys with a window of s.keys. Each turn the sequence starts one window later.
@@ -166,6 +189,9 @@ void add_attention() {
   }
   add("decode/32/8x128/131072/window:4096",
       [=] { return windowed(decode, 131072).against("4096_keys", f16(decode)); });
+  for (const Shape& s : {Shape{8, 2, 64, 1024}, Shape{8, 2, 64, 1024, 512}}) {
+    add(s.name() + "/key_mask_of:100000", [=] { return key_masked(s, 100'000); });
+  }
   for (const Shape& s : {Shape{8, 1, 128, 2048, 2048}, Shape{32, 1, 128, 32768}}) {
     add(s.name() + "/threads",
         [=] { return dense(s, Format::f16).against("one_thread", on_one_thread(f16(s))); });

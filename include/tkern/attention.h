@@ -22,10 +22,10 @@ namespace detail {
 
 TKERN_FN void execute(const AttentionPlan& plan, const Executor& executor) {
   const cpu::Plan& steps = PlanAccess::state(plan).plan;
-  const int workers = steps.workers;
+  const int workers = min_of(steps.workers, worker_count(executor, steps.work, steps.tasks));
   for_each_worker(executor, workers, [&](int worker) { run_attention(plan, worker, workers); });
   if (plan.needs_finish()) {
-    const int mergers = steps.merge_workers;
+    const int mergers = min_of(steps.merge_workers, workers);
     for_each_worker(executor, mergers, [&](int worker) { finish_attention(plan, worker, mergers); });
   }
 }
@@ -36,8 +36,8 @@ template <FormatSet Queries, FormatSet Keys, FormatSet Values>
 TKERN_FN Status attend(const Cpu& backend, AttentionFormats<Queries, Keys, Values> formats,
                        const AttentionWork& work) {
   AttentionPlan plan;
-  TKERN_TRY(Planner(thread_count(backend.executor), plan).run(formats, work));
-  execute(plan, backend.executor);
+  TKERN_TRY(Planner(thread_count(backend.executor), plan, /*fixed_mask=*/true).run(formats, work));
+  in_standard_environment([&] { execute(plan, backend.executor); });
   return {};
 }
 

@@ -57,9 +57,10 @@ class Planner {
  public:
   static constexpr Memory kMemory = Memory::host;
 
-  TKERN_HOST_MEMBER Planner(int threads, AttentionPlan& plan)
+  TKERN_HOST_MEMBER Planner(int threads, AttentionPlan& plan, bool fixed_mask = false)
       : threads_(threads), state_(PlanAccess::state(plan)) {
     state_.launch = nullptr;
+    state_.plan.fixed_mask = fixed_mask;
   }
 
   template <FormatSet Queries, FormatSet Keys, FormatSet Values>
@@ -67,7 +68,8 @@ class Planner {
                                const AttentionWork& work) const {
     TKERN_REQUIRE(threads_ >= 1, "threads: must be positive, not %d", threads_);
     state_.plan.call = work.call;
-    TKERN_TRY(cpu::make_plan(work.scratch, threads_, cpu::target_info().lanes, state_.plan));
+    TKERN_TRY(in_standard_environment(
+        [&] { return cpu::make_plan(work.scratch, threads_, cpu::target_info().lanes, state_.plan); }));
     state_.launch = cpu::run<Keys, Values, cpu::AttentionStep>;
     return {};
   }

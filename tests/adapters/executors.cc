@@ -1,6 +1,9 @@
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <set>
 #include <thread>
 #include <vector>
@@ -48,6 +51,37 @@ TEST(OpenMpExecutor, RunsEveryTaskInsideAnotherRegion) {
 
 TEST(OpenMpExecutor, GivesTheBitsOfOneThread) {
   EXPECT_TRUE(normalized(openmp_executor(3)) == normalized({}));
+}
+
+TEST(OpenMpExecutor, HasThreadsInTheChildOfAFork) {
+#ifdef KMP_VERSION_MAJOR
+  GTEST_SKIP() << "LLVM's OpenMP restarts itself in a child, which ThreadSanitizer does not allow";
+#endif
+  ASSERT_EQ(threads_used(openmp_executor(3)), 3U);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    _exit(threads_used(openmp_executor(3)) == 3 && normalized(openmp_executor(3)) == normalized({}) ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(OpenMpExecutor, KeepsShortCallsAloneForAWhileAfterWaitingForAThread) {
+  std::thread([] {  // whose record is new
+    const Executor executor = openmp_executor(2);
+    const auto shortest = [&] { return executor.shortest_shared_call(executor.context); };
+    EXPECT_EQ(shortest(), kShortestSharedCall);
+    const auto second_is_late = [](void*, int index) {
+      if (index == 1) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    };
+    executor.run(executor.context, 2, second_is_late, nullptr);
+    EXPECT_GT(shortest(), 1000);
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    EXPECT_EQ(shortest(), kShortestSharedCall);
+  })
+      .join();
 }
 
 TEST(EigenExecutor, RunsEachTaskOnceOnSeveralThreads) {

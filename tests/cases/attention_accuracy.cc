@@ -43,6 +43,24 @@ TEST(Attention, EveryPairOfKvFormatsEqualsAttentionOnTheDecodedValues) {
   }
 }
 
+// One chain of f32 additions, which is what plain_attention has, is less accurate than a BLAS.
+TEST(Attention, WideHeadsAreMoreAccurateThanOneChainOfAdditions) {
+  if (backend::is_device()) GTEST_SKIP() << "this is the CPU's order of additions";
+  for (const int64_t queries : {3, 64}) {
+    Scenario scenario = make_scenario({{{queries, 64}}, 192 / queries, 192 / queries, 1024, 8});
+    scenario.options.scale = 0.125F;
+    const reference::AttentionInput input = reference_input(scenario, scenario.first());
+    const Values want = reference::attention(input).out;
+    const auto error_of = [&](const Values& got) {
+      double squares = 0;
+      for (int64_t i = 0; i < want.size(); ++i) squares += (got[i] - want[i]) * (got[i] - want[i]);
+      return std::sqrt(squares);
+    };
+    EXPECT_LT(error_of(run(scenario)[0].out.values()),
+              0.65 * error_of(reference::plain_attention(input, reference::Encoding::f32).out));
+  }
+}
+
 TEST(Attention, OddHeadSizesWorkBetweenMarkersAndGuardPages) {
   Random random(2);
   for (const int64_t dim : {1, 7, 33, 40, 59, 72, 80, 111, 256, 769, 1024}) {

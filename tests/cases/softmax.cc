@@ -51,6 +51,18 @@ TEST(Softmax, AgreesWithFloat64UnderEveryKindOfMask) {
   }
 }
 
+TEST(Softmax, OneMaskEntryStandsForEveryKey) {
+  for (const Array& column :
+       {array(Format::boolean, {2, 1}, {1, 0}), array(Format::f32, {2, 1}, {3, -kInf})}) {
+    for (const Array& mask : {column, column.at(1, 0).with_axis(1, 64)}) {
+      const Array scores = filled(Format::f32, {2, 64}, 1);
+      ASSERT_OK(backend::softmax(scores, scores, {1.0F, mask}));
+      EXPECT_TRUE(near(scores.at(0, 0), Values({64}, 1.0 / 64), 1e-8));
+      EXPECT_TRUE(near(scores.at(0, 1), Values({64}, 0), 0));
+    }
+  }
+}
+
 TEST(Softmax, FiniteMaskValuesAreAdded) {
   const Array scores = filled(Format::f32, {2, 2}, 0);
   const Array mask = array(Format::f32, {2, 2}, {0, -1, -3.4e38, -3.4e38});

@@ -142,10 +142,10 @@ TEST(Arena, CarvesAlignedArraysWithinWhatItCounted) {
 TEST(Executor, RangesCoverEachItemOnceAndKeepTheirGrain) {
   backend::settings().threads = 7;
   for (const int64_t count : {0, 1, 6, 7, 8, 100}) {
-    for (const int64_t grain : {0, 1, 30}) {
+    for (const int64_t grains : {0, 1, 3, 100}) {
       std::vector<int> visits(static_cast<size_t>(count));
-      detail::for_each_range(executor(), count, grain, [&](int64_t begin, int64_t end) {
-        EXPECT_GE(end - begin, std::min(count, grain));
+      detail::for_each_range(executor(), count, detail::Work{grains}, [&](int64_t begin, int64_t end) {
+        EXPECT_GE(end - begin, std::max<int64_t>(count / std::max<int64_t>(grains, 1), 1));
         for (int64_t i = begin; i < end; ++i) ++visits.begin()[i];
       });
       EXPECT_EQ(std::count(visits.begin(), visits.end(), 1), count);

@@ -20,7 +20,10 @@ void run_on_threads(void* /*context*/, int count, Executor::Task task, void* arg
 
 }  // namespace
 
-Executor executor() { return {run_on_threads, nullptr, backend::settings().threads}; }
+// Cases are small, and must still meet the threads.
+Executor executor() {
+  return {run_on_threads, nullptr, backend::settings().threads, [](void*) { return int64_t{0}; }};
+}
 
 HostScratch::HostScratch(size_t bytes)
     : memory_(Format::boolean, Shape{static_cast<int64_t>(backend::settings().scratch_bytes.value_or(bytes))},

@@ -40,7 +40,7 @@ namespace {
 constexpr Executor kInTurn{[](void*, int count, Executor::Task task, void* argument) {
                              for (int i = 0; i < count; ++i) task(argument, i);
                            },
-                           nullptr, 4};
+                           nullptr, 4, [](void*) { return int64_t{0}; }};
 
 /// One call of every operation, each reading what the one before wrote. It allocates only when constructed.
 class Chain {
@@ -51,6 +51,7 @@ class Chain {
     std::vector<int64_t> last(kTokens);
     for (size_t i = 0; i < last.size(); ++i) last[i] = kKeys - kTokens + static_cast<int64_t>(i);
     slots_ = indices(last);
+    mask_.slice(0, 100, 30).fill(-kInf);
   }
 
   Status run(Trace* trace = nullptr) const {
@@ -86,6 +87,7 @@ class Chain {
     AttentionOptions options;
     options.log_sum_exp = log_sum_exp_;
     options.trace = trace;
+    options.mask = mask_;
     const int64_t page = 0, query_starts[] = {0, kTokens};
     TKERN_TRY(paged_attention(q, AnyView(k_copy_), v,
                               {view(&page, 1, 1), view(&kKeys, 1), view(query_starts, 2)}, out, scratch_,
@@ -114,6 +116,7 @@ class Chain {
   Array k_{Format::q8_0, random_.normal({1, 1, kKeys, kDim})}, k_copy_{Format::q4_1, k_.shape()};
   Array v_{Format::f16, random_.normal(k_.shape())};
   Array slots_;
+  Array mask_{Format::f32, Values({kKeys}, 0)};
   Array out_{Format::f32, x_.shape()}, mixed_{Format::f32, x_.shape()};
   Array log_sum_exp_{Format::f32, Shape{kTokens, kHeads}}, logits_{Format::f32, Shape{kTokens, kHeads, 40}};
   HostScratch scratch_{
@@ -170,6 +173,67 @@ TEST(HostManners, RoundingModeAndSubnormalsAreLeftAlone) {
   EXPECT_OK(status);
   EXPECT_GT(sum, 1);
   EXPECT_EQ(detail::bit_cast<uint32_t>(float{product}), 512U);
+}
+
+TEST(HostManners, ExceptionFlagsStayAsTheyWere) {
+  const Chain chain(1);
+  for (const int before : {0, FE_DIVBYZERO}) {
+    std::feclearexcept(FE_ALL_EXCEPT);
+    std::feraiseexcept(before);
+    const Status status = chain.run();
+    EXPECT_EQ(std::fetestexcept(FE_ALL_EXCEPT), before);
+    EXPECT_OK(status);
+  }
+}
+
+TEST(HostManners, TheCallersModesChangeNoBit) {
+  const Chain usual(1), upward(1);
+  ASSERT_OK(usual.run());
+  ASSERT_EQ(std::fesetround(FE_UPWARD), 0);
+  const Status status = upward.run();
+  std::fesetround(FE_TONEAREST);
+  EXPECT_OK(status);
+  EXPECT_TRUE(same_bits(upward.result(), usual.result()));
+}
+
+TEST(HostManners, TheWorkersModesChangeNoBit) {
+  const auto each_in_its_own_mode = [](void*, int count, Executor::Task task, void* argument) {
+    for (int i = 0; i < count; ++i) {
+      const int mode = i % 2 == 0 ? FE_DOWNWARD : FE_UPWARD;
+      std::fesetround(mode);
+      task(argument, i);
+      const volatile float one = 1, tiny = 0x1p-40F;
+      EXPECT_EQ(one + tiny > 1, mode == FE_UPWARD);
+    }
+    std::fesetround(FE_TONEAREST);
+  };
+  Random random(1);
+  const Array x(Format::f32, random.normal({256, 1024})), gain(Format::f32, random.normal({1024}));
+  const Array alone(Format::f32, x.shape()), shared(Format::f32, x.shape());
+  ASSERT_OK(rms_norm(AnyView(x), AnyView(gain), AnyView(alone)));
+  ASSERT_OK(rms_norm(AnyView(x), AnyView(gain), AnyView(shared), {}, {each_in_its_own_mode, nullptr, 4}));
+  EXPECT_TRUE(same_bits(shared, alone));
+}
+
+TEST(HostManners, OnlyLongCallsWakeOtherThreads) {
+  int regions = 0;
+  const auto count_region = [](void* counter, int count, Executor::Task task, void* argument) {
+    ++*static_cast<int*>(counter);
+    kInTurn.run(nullptr, count, task, argument);
+  };
+  const Executor counting{count_region, &regions, 4};
+  const Array x = filled(Format::f32, {64, 4096}, 1), kv = filled(Format::f16, {1, 2, 4096, 64}, 1);
+  const Array gain = filled(Format::f32, {4096}, 1), q = filled(Format::f32, {1, 8, 1, 64}, 1);
+  const HostScratch scratch(attention_scratch_bytes({1, 1, 4096, 8, 64}, 4));
+  for (const int64_t part : {8, 1}) {
+    const AnyView rows = x.slice(0, 0, 64 / part), keys = kv.slice(2, 0, 4096 / part), query = q;
+    regions = 0;
+    ASSERT_OK(rms_norm(rows, AnyView(gain), rows, {}, counting));
+    EXPECT_EQ(regions > 0, part == 1);
+    regions = 0;
+    ASSERT_OK(attention(query, keys, keys, query, scratch, {}, counting));
+    EXPECT_EQ(regions > 0, part == 1);
+  }
 }
 
 }  // namespace

@@ -65,7 +65,8 @@ struct Attention {
               : call.output(call.float_format(), with_width(heads.value_dim));
     draw_scalar_options();
     if (call.flag())
-      options->mask = call.input(call.mask_format(), call.flag() ? with_width(keys) : Shape{keys});
+      options->mask =
+          call.input(call.mask_format(), call.flag() ? with_width(call.flag() ? keys : 1) : Shape{keys});
     if (blocks < 0 ? call.flag() : call.damage())
       options->tree_mask = call.input(TKERN_BOOLEAN, {dense ? rows[2] : rows[0], call.integer(70)});
     if (call.flag()) options->alibi_slopes = call.input(call.float_format(), {heads.query});
@@ -161,7 +162,8 @@ void paged(Call& call) {
   }
   auto* table = call.sized<tkern_page_table>();
   const bool csr = call.flag();
-  table->pages = call.indices(csr ? Shape{owned.total()} : Shape{sequences, owned.longest}, 0, pages - 1);
+  table->pages = call.indices(csr ? Shape{owned.total()} : Shape{sequences, owned.longest},
+                              call.between(0, 3) == 3 ? -1 : 0, pages - 1);
   if (csr) table->page_starts = call.table(owned.starts);
   if (csr && call.flag()) {
     table->last_page_lens = call.table(last.each);

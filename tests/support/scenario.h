@@ -80,6 +80,7 @@ struct Placement {
   bool in_place = false;    ///< `out` is `q`, if their formats and sizes allow.
   bool share_lists = true;  ///< For blocks: the tokens of a sequence name one array of blocks.
   bool with_log_sum_exp = true;
+  bool free_unseen = false;  ///< For pages: the table has -1 for each that no query sees.
 };
 
 Placement random_placement(Random& random);

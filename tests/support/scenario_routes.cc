@@ -244,6 +244,22 @@ class Call {
     return table;
   }
 
+  void free_unseen_pages(std::vector<int64_t>& ids, const std::vector<int64_t>& starts) const {
+    for (int64_t s = 0; s < count(); ++s) {
+      const reference::AttentionInput input = reference_input(scenario_, sequence(s));
+      const int64_t keys = sequence(s).keys();
+      for (int64_t first = 0; first < keys; first += placement_.page_size) {
+        bool seen = false;
+        for (int64_t key = first; key < std::min(first + placement_.page_size, keys); ++key) {
+          for (int64_t row = 0; !seen && row < heads() * sequence(s).queries(); ++row) {
+            seen = reference::sees(input, row % heads(), row / heads(), key);
+          }
+        }
+        if (!seen) ids.begin()[starts.begin()[s] + first / placement_.page_size] = -1;
+      }
+    }
+  }
+
   void run_paged() {
     const int64_t page_size = placement_.page_size;
     const bool listed = placement_.route == Route::listed;
@@ -272,6 +288,7 @@ class Call {
     };
     const backend::ConstPages k = pages_of(k_list, k_pool);
     const backend::ConstPages v = pages_of(v_list, v_pool);
+    if (placement_.free_unseen) free_unseen_pages(ids, starts);
     const PageTable table = page_table(ids, starts);
     if (options_.mass_page_size == page_size && toss()) options_.mass_page_size = 0;
     call([&] { return backend::paged_attention(q_, k, v, table, out_, options_); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tkern/cpu/attention/feed.h"
+#include "tkern/cpu/attention/holes.h"
 #include "tkern/cpu/attention/products.h"
 #include "tkern/cpu/attention/read_counts.h"
 

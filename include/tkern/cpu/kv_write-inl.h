@@ -34,17 +34,19 @@ template <FormatSet Sources, FormatSet Targets>
 void run_kernel(Target, Formats<Sources, Targets>, const ConvertCall& call, const Executor& executor) {
   const Tensor& source = call.source;
   if (source.empty()) return;
-  for_each_range(executor, source.rows(), kConvertGrain / source.width(), [&](int64_t begin, int64_t end) {
-    for (int64_t r = begin; r < end; ++r) {
-      const int64_t token = r % source.extents[2];
-      const int64_t head = r / source.extents[2] % source.extents[1];
-      const int64_t outer = r / source.extents[2] / source.extents[1];
-      convert_row<Sources, Targets>(
-          {source.row(outer, head, token), source.format, fp8_scale_at(call.source_scales, head)},
-          {call.target.row(outer, head, token), call.target.format, fp8_scale_at(call.target_scales, head)},
-          source.width());
-    }
-  });
+  for_each_range(executor, source.rows(), Work{source.rows() * source.width() / kConvertGrain},
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t r = begin; r < end; ++r) {
+                     const int64_t token = r % source.extents[2];
+                     const int64_t head = r / source.extents[2] % source.extents[1];
+                     const int64_t outer = r / source.extents[2] / source.extents[1];
+                     convert_row<Sources, Targets>({source.row(outer, head, token), source.format,
+                                                    fp8_scale_at(call.source_scales, head)},
+                                                   {call.target.row(outer, head, token), call.target.format,
+                                                    fp8_scale_at(call.target_scales, head)},
+                                                   source.width());
+                   }
+                 });
 }
 
 /// Threads divide the heads of K and V, not the tokens, so that the later of two tokens with one slot stays.
@@ -53,20 +55,22 @@ void run_kernel(Target, Formats<Sources, Targets>, const KvWriteCall& call, cons
   const int64_t tokens = call.slots.width();
   const int64_t heads = call.k.store.kv_heads();
   if (tokens == 0) return;
-  const int64_t grain = ceil_div(kConvertGrain, tokens * call.k.store.dim());
-  for_each_range(executor, call.v.rows.present() ? 2 * heads : heads, grain, [&](int64_t begin, int64_t end) {
-    for (int64_t token = 0; token < tokens; ++token) {
-      const int64_t slot = index_at(call.slots, token);
-      if (slot < 0) continue;
-      const int64_t page = slot / call.k.store.page_size();
-      for (int64_t i = begin; i < end; ++i) {
-        const KvWriteSide& side = i < heads ? call.k : call.v;
-        const int64_t head = i < heads ? i : i - heads;
-        const KvRows to = rows_at(side.store, page, head, slot - page * side.store.page_size());
-        convert_row<Sources & kFloatFormats, Targets>(
-            {side.rows.row(0, token, head), side.rows.format, 1.0F},
-            {to.data, to.format, fp8_scale_at(side.store.fp8_scales, head)}, side.store.dim());
-      }
-    }
-  });
+  const int64_t both = call.v.rows.present() ? 2 * heads : heads;
+  for_each_range(executor, both, Work{both * tokens * call.k.store.dim() / kConvertGrain},
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t token = 0; token < tokens; ++token) {
+                     const int64_t slot = index_at(call.slots, token);
+                     if (slot < 0) continue;
+                     const int64_t page = slot / call.k.store.page_size();
+                     for (int64_t i = begin; i < end; ++i) {
+                       const KvWriteSide& side = i < heads ? call.k : call.v;
+                       const int64_t head = i < heads ? i : i - heads;
+                       const KvRows to =
+                           rows_at(side.store, page, head, slot - page * side.store.page_size());
+                       convert_row<Sources & kFloatFormats, Targets>(
+                           {side.rows.row(0, token, head), side.rows.format, 1.0F},
+                           {to.data, to.format, fp8_scale_at(side.store.fp8_scales, head)}, side.store.dim());
+                     }
+                   }
+                 });
 }

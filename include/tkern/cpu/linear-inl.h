@@ -170,7 +170,7 @@ void run_kernel(Target, Formats<Weights, Unused>, const LinearCall& call, const 
       with_format<Weights>(call.weight.format, [](auto w) { return &multiply_block<decltype(w)::value>; });
   const int64_t rows = call.y.rows(), outputs = call.y.width(), inputs = max_of(call.x.width(), 1);
   const int64_t workers =
-      clamp_to(rows * outputs / ceil_div(kLinearGrain, inputs), 1, thread_count(executor));
+      worker_count(executor, Work{rows * outputs / ceil_div(kLinearGrain, inputs)}, rows * outputs);
   if (rows <= kFewLinearRows && outputs >= workers * kPanelStep) {
     return for_each_worker(executor, static_cast<int>(workers), [&](int64_t worker) HWY_ATTR {
       multiply(call, {0, rows}, even_part(outputs, kPanelStep, workers, worker));

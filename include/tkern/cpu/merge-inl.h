@@ -65,8 +65,8 @@ void run_kernel(Target, Formats<First, Second>, const MergeCall& call, const Exe
   if (call.out.empty()) return;
   bool streamed = should_stream(call.out, {}, {});
   for (int64_t p = 0; p < call.count; ++p) streamed = streamed && call.parts[p].out.data != call.out.data;
-  const int64_t grain = 32768 / max_of(call.out.width() * call.count, 1);
-  for_each_range(executor, call.out.rows(), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
+  const Work work{call.out.rows() * call.out.width() / ceil_div(int64_t{32768}, max_of(call.count, 1))};
+  for_each_range(executor, call.out.rows(), work, [&](int64_t begin, int64_t end) HWY_ATTR {
     RowIndex at = row_index(call.out, begin), ahead = at;
     for (int i = 0; i < kMergeAhead; ++i) ahead = next_row(call.out, ahead);
     for (int64_t row = begin; row < end; ++row) {

@@ -152,7 +152,7 @@ void run_kernel(Target, Formats<Activations, Weights>, const NormCall& call, con
   const NormSteps steps = call.gate.present()
                               ? norm_steps<Activations, Weights, true>(call.x.format, call.weight.format)
                               : norm_steps<Activations, Weights, false>(call.x.format, call.weight.format);
-  for_each_range(executor, call.x.rows(), ceil_div(kRowGrain, call.x.width()),
+  for_each_range(executor, call.x.rows(), work_of(call.x, kRowGrain),
                  [&](int64_t begin, int64_t end) HWY_ATTR { normalize_rows(call, steps, begin, end); });
 }
 

@@ -37,12 +37,13 @@ template <class AnyFormats>
 void run_kernel(Target, AnyFormats, const PageCopyCall& call, const Executor& executor) {
   const int64_t pairs = call.targets.width();
   if (pairs == 0 || call.k.runs == 0) return;
-  const int64_t grain = ceil_div(ceil_div(kCopyGrain, pairs), call.k.widest_run);
+  const int64_t runs = call.k.runs + call.v.runs;
+  const Work work{runs * call.k.widest_run / ceil_div(kCopyGrain, pairs)};
   const auto copy = [&](const CopiedStore& side, int64_t begin, int64_t end) {
     if (call.independent) return copy_directly(call, side, begin, end);
     for (int64_t run = begin; run < end; ++run) copy_through_stage(call, side, run);
   };
-  for_each_range(executor, call.k.runs + call.v.runs, grain, [&](int64_t begin, int64_t end) {
+  for_each_range(executor, runs, work, [&](int64_t begin, int64_t end) {
     copy(call.k, begin, min_of(end, call.k.runs));
     copy(call.v, max_of(begin - call.k.runs, 0), end - call.k.runs);
   });

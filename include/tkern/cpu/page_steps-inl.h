@@ -209,18 +209,18 @@ void run_kernel(Target, Formats<Keys, Values>, const PageStepCall& call, const E
   }
   constexpr int64_t kGrainTokens = 256;
   const int64_t groups = call.kv_heads * ceil_div(rows_per_kv_head(call), kNarrowRows);
+  const Work work{groups * call.tokens / kGrainTokens};
   if (scores) {
     const int64_t pages = call.key_pages.count;
-    for_each_range(executor, groups * pages, ceil_div(kGrainTokens * pages, call.tokens),
-                   [&](int64_t begin, int64_t end) {
-                     for (int64_t g = begin / pages; g * pages < end; ++g) {
-                       score_page_range<Keys>(call, step_rows(call, g), max_of(begin - g * pages, 0),
-                                              min_of(end - g * pages, pages));
-                     }
-                   });
+    for_each_range(executor, groups * pages, work, [&](int64_t begin, int64_t end) {
+      for (int64_t g = begin / pages; g * pages < end; ++g) {
+        score_page_range<Keys>(call, step_rows(call, g), max_of(begin - g * pages, 0),
+                               min_of(end - g * pages, pages));
+      }
+    });
   }
   if (!call.out.present()) return;
-  for_each_range(executor, groups, ceil_div(kGrainTokens, call.tokens), [&](int64_t begin, int64_t end) {
+  for_each_range(executor, groups, work, [&](int64_t begin, int64_t end) {
     for (int64_t g = begin; g < end; ++g) {
       const StepRows rows = step_rows(call, g);
       for (int r = 0; scores && r < rows.count; ++r) {

@@ -119,8 +119,7 @@ void run_kernel(Target, Formats<Sources, Caches>, const PrepareCall& call, const
   if (token_width == 0) return;
   const HeadSteps q_steps = head_steps<kActivations>(call, call.q_norm_weight);
   const HeadSteps k_steps = head_steps<kActivations>(call, call.k_norm_weight);
-  const int64_t workers =
-      clamp_to(tokens / max_of(ceil_div(kRowGrain, token_width), 8), 1, thread_count(executor));
+  const int64_t workers = worker_count(executor, Work{tokens * token_width / (kRowGrain / 2)}, tokens / 8);
   for_each_worker(executor, static_cast<int>(workers), [&](int64_t worker) HWY_ATTR {
     for (int64_t token = 0; token < tokens; ++token) {
       const int64_t slot = index_at(call.write.slots, token);

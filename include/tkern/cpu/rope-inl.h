@@ -145,7 +145,8 @@ void run_kernel(Target, Formats<Activations, Unused>, const RopeCall& call, cons
   const int64_t tokens = call.q.extents[2];
   const int64_t staged = turn_floats(call.tables.pairs());
   const int64_t most = min_of(kRopeTokens, kRopeStaging / max_of(staged, 1));
-  for_each_range(executor, call.q.extents[0] * tokens, ceil_div(kRowGrain, token_width),
+  for_each_range(executor, call.q.extents[0] * tokens,
+                 Work{call.q.extents[0] * tokens * token_width / kRowGrain},
                  [&](int64_t begin, int64_t end) HWY_ATTR {
                    HWY_ALIGN float staging[kRopeStaging];
                    Turn turns[kRopeTokens];

@@ -41,15 +41,17 @@ HWY_INLINE void finish_streaming(bool streamed) {
   if (streamed) hwy::FlushStream();
 }
 
+/// The work on `shape`, at `grain` elements to a grain.
+HWY_INLINE Work work_of(const Tensor& shape, int64_t grain) { return {shape.rows() * shape.width() / grain}; }
+
 /// Calls `body(row)` for every row.
 template <class Body>
 HWY_INLINE void for_each_row(const Executor& executor, const Tensor& shape, int64_t grain, const Body& body) {
   if (shape.empty()) return;
-  for_each_range(executor, shape.rows(), ceil_div(grain, shape.width()),
-                 [&](int64_t begin, int64_t end) HWY_ATTR {
-                   RowIndex at = row_index(shape, begin);
-                   for (int64_t row = begin; row < end; ++row, at = next_row(shape, at)) body(at);
-                 });
+  for_each_range(executor, shape.rows(), work_of(shape, grain), [&](int64_t begin, int64_t end) HWY_ATTR {
+    RowIndex at = row_index(shape, begin);
+    for (int64_t row = begin; row < end; ++row, at = next_row(shape, at)) body(at);
+  });
 }
 
 /// Calls `body(row, first, count)` for every piece of every row.
@@ -59,7 +61,7 @@ HWY_INLINE void for_each_piece(const Executor& executor, const Tensor& shape, in
   if (shape.empty()) return;
   const int64_t width = shape.width();
   const int64_t pieces = ceil_div(width, kPieceWidth);
-  for_each_range(executor, shape.rows() * pieces, ceil_div(grain, min_of(width, kPieceWidth)),
+  for_each_range(executor, shape.rows() * pieces, work_of(shape, grain),
                  [&](int64_t begin, int64_t end) HWY_ATTR {
                    RowIndex at = row_index(shape, begin / pieces);
                    int64_t first = begin % pieces * kPieceWidth;

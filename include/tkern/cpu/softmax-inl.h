@@ -65,10 +65,16 @@ HWY_NOINLINE float make_logits(const SoftmaxCall& call, ScoreRow row, int64_t fi
     return store_logits(count, block,
                         [&](auto at) TKERN_VECTOR_LAMBDA { return product(load<F>(scores, at), scale); });
   }
-  const Byte* mask = row.mask + first * stride_unit(call.mask.format);
   const auto masked = [scale](Vec score, Vec bias) TKERN_VECTOR_LAMBDA {
     return hn::MulAdd(hn::IfThenZeroElse(hn::Eq(bias, splat(-kInfinity)), score), scale, bias);
   };
+  if (call.mask.width() == 1) {
+    const Vec bias = splat(first_bias(call.mask, row.mask));
+    const auto biased = [masked, bias](Vec score) TKERN_VECTOR_LAMBDA { return masked(score, bias); };
+    return store_logits(count, block,
+                        [&](auto at) TKERN_VECTOR_LAMBDA { return lockstep(biased, load<F>(scores, at)); });
+  }
+  const Byte* mask = row.mask + first * stride_unit(call.mask.format);
   return with_format<kMaskFormats>(call.mask.format, [&](auto format) HWY_ATTR {
     return store_logits(count, block, [scores, mask, masked](auto at) TKERN_VECTOR_LAMBDA {
       return lockstep(masked, load<F>(scores, at), load_bias<decltype(format)::value>(mask, at));
@@ -119,7 +125,7 @@ HWY_NOINLINE void softmax_row(const SoftmaxCall& call, RowIndex at, RowIndex nex
   const bool kept_in_y = is_long && F == Format::f32;
   const ScoreRow ahead{row_at(call.scores, next),
                        row_at(call.mask.present() ? call.mask : call.scores, next)};
-  const int64_t mask_unit = call.mask.present() ? stride_unit(call.mask.format) : 0;
+  const int64_t mask_unit = call.mask.width() > 1 ? stride_unit(call.mask.format) : 0;
 
   float largest = -kInfinity;
   for (int64_t first = 0; first < keys; first += kSoftmaxBlock) {
@@ -158,7 +164,7 @@ void run_kernel(Target, Formats<Activations, Unused>, const SoftmaxCall& call, c
   const auto one_row =
       with_format<Activations>(call.y.format, [](auto f) { return &softmax_row<decltype(f)::value>; });
   const int64_t rows = call.y.rows();
-  const int64_t workers = clamp_to(rows / ceil_div(kRowGrain / 2, call.y.width()), 1, thread_count(executor));
+  const int64_t workers = worker_count(executor, work_of(call.y, kRowGrain / 2), rows);
   const int64_t run = min_of(ceil_div(rows, workers), call.causal ? kCausalRun : rows);
   for_each_worker(executor, static_cast<int>(workers), [&](int64_t worker) HWY_ATTR {
     for (int64_t first = worker * run; first < rows; first += workers * run) {

@@ -24,7 +24,7 @@ struct AttentionOptions {
   /// Multiplies q . k. Unset: 1 / sqrt(head size).
   std::optional<float> scale = {};
   /// Additive (-inf excludes) or boolean (true keeps). It broadcasts to [batch, head, token, key]; or it is
-  /// [key], [token, key] or [token, head, key], at least as wide as the longest sequence.
+  /// [key], [token, key] or [token, head, key], at least as wide as the longest sequence or of width 1.
   ConstAnyView mask = {};
   /// The position of each sequence's first query. Unset: the queries are the sequence's last tokens.
   std::optional<int64_t> query_start = {};
@@ -116,6 +116,9 @@ struct AttentionCall {
   float scale = 1.0F;
   float softcap = 0.0F;
   Tensor alibi_slopes, sinks;
+  /// The mask holds ALiBi's -distance, and the slopes multiply it. For the CPU inside ggml, which has no
+  /// positions.
+  bool distances_in_mask = false;
   int64_t mass_page_size = 0;
   bool chunk_invariant = false;
   Trace* trace = nullptr;
@@ -198,6 +201,18 @@ TKERN_SHARED_FN int64_t query_position(const AttentionCall& call, const Sequence
 struct KeyRange {
   int64_t begin, end;
 };
+
+/// The smallest range that holds both. {INT64_MAX, 0} holds nothing.
+TKERN_SHARED_FN KeyRange hull(KeyRange range, KeyRange other) {
+  if (other.begin >= other.end) return range;
+  return {min_of(range.begin, other.begin), max_of(range.end, other.end)};
+}
+
+/// {0, 0} if they share no key.
+TKERN_SHARED_FN KeyRange common_keys(KeyRange a, KeyRange b) {
+  const KeyRange both{max_of(a.begin, b.begin), min_of(a.end, b.end)};
+  return both.begin < both.end ? both : KeyRange{0, 0};
+}
 
 /// The positions in [0, keys) that a query at `position` sees, before its mask.
 TKERN_SHARED_FN KeyRange visible_keys(const Visibility& visibility, int64_t position, int64_t keys) {

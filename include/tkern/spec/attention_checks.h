@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "tkern/core/float_environment.h"
 #include "tkern/core/scratch.h"
 #include "tkern/spec/attention.h"
 #include "tkern/spec/attention_tables.h"
 #include "tkern/spec/finite.h"
+#include "tkern/spec/mask.h"
 #include "tkern/spec/overlap.h"
 
 namespace tkern::detail {
@@ -23,7 +25,8 @@ struct AttentionArguments {
 };
 
 TKERN_FN Status make_scale(const std::optional<float>& given, int64_t head_dim, float& scale) {
-  scale = given.has_value() ? *given : static_cast<float>(1.0 / ::sqrt(static_cast<double>(head_dim)));
+  const auto by_default = [&] { return static_cast<float>(1.0 / ::sqrt(static_cast<double>(head_dim))); };
+  scale = given.has_value() ? *given : in_standard_environment(by_default);
   TKERN_REQUIRE(is_finite(scale), "scale: must be finite");
   return {};
 }
@@ -122,11 +125,12 @@ TKERN_FN Status take_query_tensors(const AttentionArguments& arguments, Attentio
     TKERN_REQUIRE(call.mass_page_size > 0, "mass_page_size: must be positive when page_mass is asked for");
   }
   if (options.mask.present()) {
-    TKERN_TRY(make_tensor("mask", options.mask, 1, rank, kMaskFormats, call.mask));
+    TKERN_TRY(make_mask(options.mask, rank, call.mask));
     if (rank == 3 && call.mask.rank == 2) swap_axes(call.mask, 1, 2), call.mask.rank = 3;
     TKERN_TRY(check_broadcast("mask", call.mask, "q", call.q));
-    TKERN_REQUIRE(rank == 3 || call.mask.width() == call.k.page_size(), "mask: has %lld keys, but k has %lld",
-                  lld(call.mask.width()), lld(call.k.page_size()));
+    TKERN_REQUIRE(rank == 3 || broadcasts_to(options.mask, call.k.page_size()),
+                  "mask: has %lld keys, but k has %lld", lld(options.mask.extents[options.mask.rank - 1]),
+                  lld(call.k.page_size()));
   }
   return {};
 }

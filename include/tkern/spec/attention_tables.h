@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "tkern/spec/attention.h"
+#include "tkern/spec/mask.h"
 #include "tkern/spec/overlap.h"
 #include "tkern/spec/shared_prefix.h"
 
@@ -56,7 +57,17 @@ TKERN_FN Status check_listed_page(const char* name, const KvStore& store, int64_
   return check_not_written(written, name, page, memory);
 }
 
-TKERN_FN Status check_sequence_pages(const AttentionCall& call, int64_t s, const WrittenMemory& written) {
+/// The mask and page_mass must be wide enough for a sequence of `keys` keys.
+TKERN_FN Status check_key_widths(const AttentionCall& call, int64_t keys) {
+  TKERN_REQUIRE(!call.mask.present() || call.mask.width() == 1 || call.mask.width() >= keys,
+                "mask: has %lld keys, but a sequence has %lld", lld(call.mask.width()), lld(keys));
+  TKERN_REQUIRE(!call.page_mass.present() || call.page_mass.width() >= ceil_div(keys, call.mass_page_size),
+                "page_mass: has %lld pages, but a sequence has %lld", lld(call.page_mass.width()),
+                lld(ceil_div(keys, call.mass_page_size)));
+  return {};
+}
+
+TKERN_FN Status check_sequence_length(const AttentionCall& call, int64_t s) {
   const bool csr = call.page_starts.present();
   const int64_t page_size = call.k.page_size();
   const int64_t owned =
@@ -71,25 +82,56 @@ TKERN_FN Status check_sequence_pages(const AttentionCall& call, int64_t s, const
   TKERN_REQUIRE(sequence.keys >= 0 && sequence.keys <= owned * page_size,
                 "kv_lens: sequence %lld has length %lld, but its %lld pages hold 0 to %lld keys", lld(s),
                 lld(sequence.keys), lld(owned), lld(owned * page_size));
-  const int64_t used = ceil_div(sequence.keys, page_size);
-  for (int64_t i = 0; i < used; ++i) {
-    const int64_t page = index_at(sequence.pages, call.pages.format, i);
+  return {};
+}
+
+TKERN_FN KeyRange keys_in_sight(const AttentionCall& call, const Sequence& sequence, int64_t query) {
+  return visible_keys(call.visibility, query_position(call, sequence, query), sequence.keys);
+}
+
+/// One of `keys` that some query sees, by its position and its mask; or else keys.end.
+TKERN_FN int64_t find_seen_key(const AttentionCall& call, const Sequence& sequence, KeyRange keys) {
+  const Tensor& mask = call.mask;
+  for (int64_t head = 0; head < max_of(mask.extents[1], 1); ++head) {
+    const bool one_row = mask.present() && mask.strides[2] == 0;
+    if (one_row && first_kept(mask, mask.row(0, head, 0), keys.begin, keys.end) == keys.end) continue;
+    for (int64_t query = 0; query < sequence.queries; ++query) {
+      const KeyRange part = common_keys(keys, keys_in_sight(call, sequence, query));
+      const Byte* row = mask.row(0, head, sequence.first_token + query);
+      const int64_t key = mask.present() ? first_kept(mask, row, part.begin, part.end) : part.begin;
+      if (key < part.end) return key;
+    }
+  }
+  return keys.end;
+}
+
+/// Reads only the entries from the first key in any query's sight to the last, so a window bounds the cost.
+TKERN_FN Status check_sequence_pages(const AttentionCall& call, int64_t s, const WrittenMemory& written) {
+  const Sequence sequence = sequence_at(call, s);
+  KeyRange sight{INT64_MAX, 0};
+  for (int64_t query = 0; query < sequence.queries; ++query)
+    sight = hull(sight, keys_in_sight(call, sequence, query));
+  const int64_t page_size = call.k.page_size();
+  const int64_t end = ceil_div(sight.end, page_size);
+  const auto page_at = [&](int64_t i) { return index_at(sequence.pages, call.pages.format, i); };
+  for (int64_t i = sight.begin / page_size; i < end; ++i) {
+    const int64_t page = page_at(i);
+    if (page == -1) {
+      const int64_t first_freed = i;
+      while (i + 1 < end && page_at(i + 1) == -1) ++i;
+      const KeyRange freed{first_freed * page_size, min_of((i + 1) * page_size, sight.end)};
+      const int64_t seen = find_seen_key(call, sequence, freed);
+      TKERN_REQUIRE(seen == freed.end,
+                    "block table: sequence %lld names page -1 at entry %lld, but a query sees its key %lld",
+                    lld(s), lld(seen / page_size), lld(seen));
+      continue;
+    }
     TKERN_REQUIRE(page >= 0 && page < call.k.pages(),
                   "block table: sequence %lld names page %lld at entry %lld, but there are %lld pages",
                   lld(s), lld(page), lld(i), lld(call.k.pages()));
     if (call.k.list != nullptr) TKERN_TRY(check_listed_page("k page", call.k, page, written));
     if (call.v.list != nullptr) TKERN_TRY(check_listed_page("v page", call.v, page, written));
   }
-  return {};
-}
-
-/// The mask and page_mass must be wide enough for a sequence of `keys` keys.
-TKERN_FN Status check_key_widths(const AttentionCall& call, int64_t keys) {
-  TKERN_REQUIRE(!call.mask.present() || call.mask.width() >= keys,
-                "mask: has %lld keys, but a sequence has %lld", lld(call.mask.width()), lld(keys));
-  TKERN_REQUIRE(!call.page_mass.present() || call.page_mass.width() >= ceil_div(keys, call.mass_page_size),
-                "page_mass: has %lld pages, but a sequence has %lld", lld(call.page_mass.width()),
-                lld(ceil_div(keys, call.mass_page_size)));
   return {};
 }
 
@@ -170,10 +212,12 @@ TKERN_FN Status check_attention_tables(const AttentionCall& call, const Scratch&
   if (call.addressing == Addressing::dense)
     return check_indices("kv_lens", call.kv_lens, 0, call.k.page_size());
   for (int64_t s = 0; s < call.sequences; ++s) {
-    if (call.addressing == Addressing::paged) TKERN_TRY(check_sequence_pages(call, s, written));
+    const bool paged = call.addressing == Addressing::paged;
+    if (paged) TKERN_TRY(check_sequence_length(call, s));
     const Sequence sequence = sequence_at(call, s);
     TKERN_TRY(check_key_widths(call, sequence.keys));
     TKERN_TRY(check_tree_width(call, sequence.queries));
+    if (paged) TKERN_TRY(check_sequence_pages(call, s, written));
   }
   TKERN_TRY(check_starts("prefix_groups", call.prefix_groups, call.sequences));
   return check_shared_prefix(call);

@@ -28,7 +28,7 @@ struct PageList {
 /// Which pages and query tokens belong to each sequence. All arrays are i32 or i64.
 struct PageTable {
   /// Page ids: [sequence, page], or with `page_starts` all sequences' end to end. Entries past a sequence's
-  /// length may hold anything.
+  /// length, or outside its queries' windows, may hold anything. Any page that no query sees may be -1.
   ConstAnyView pages = {};
   /// [sequence]: keys in each sequence, those of this call's queries included.
   ConstAnyView kv_lens = {};

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "tkern/core/float_environment.h"
 #include "tkern/core/status.h"
 #include "tkern/core/view.h"
 #include "tkern/spec/finite.h"
@@ -225,14 +226,16 @@ TKERN_FN Status rope_frequencies(const RopeConfig& config, int64_t rotary_dim, R
                 "rotary_dim: must be even and 0 to %lld, not %lld", detail::lld(2 * kMaxRopePairs),
                 detail::lld(rotary_dim));
   TKERN_TRY(detail::check_positive("theta", config.theta));
-  RopeFrequencies result;
-  result.pairs = rotary_dim / 2;
-  detail::set_plain_frequencies(config.theta, result);
-  TKERN_TRY(detail::apply_scaling(config, result));
-  TKERN_TRY(detail::apply_length_mscales(config, result));
-  TKERN_TRY(detail::check_frequencies(result));
-  frequencies = result;
-  return {};
+  return detail::in_standard_environment([&]() -> Status {
+    RopeFrequencies result;
+    result.pairs = rotary_dim / 2;
+    detail::set_plain_frequencies(config.theta, result);
+    TKERN_TRY(detail::apply_scaling(config, result));
+    TKERN_TRY(detail::apply_length_mscales(config, result));
+    TKERN_TRY(detail::check_frequencies(result));
+    frequencies = result;
+    return {};
+  });
 }
 
 }  // namespace tkern

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "tkern/spec/finite.h"
+#include "tkern/spec/mask.h"
 #include "tkern/spec/overlap.h"
 #include "tkern/spec/tensor.h"
 
@@ -11,7 +12,7 @@ namespace tkern {
 
 struct SoftmaxOptions {
   float scale = 1.0F;
-  /// [..., keys], broadcast over each leading axis that it lacks or has as 1. In a float format it is added
+  /// [..., keys], broadcast over each axis that it lacks or has as 1. In a float format it is added
   /// after the scale, and -inf excludes; as boolean, true keeps.
   ConstAnyView mask = {};
   /// The last two axes are [query, key], and the queries are the last tokens of the sequence.
@@ -39,10 +40,10 @@ TKERN_FN Status make_softmax_call(const ConstAnyView& scores, const AnyView& y, 
   call.causal = options.causal;
   TKERN_TRY(make_tensor("scores", scores, 1, 4, kFloatFormats, call.scores));
   TKERN_TRY(make_tensor_like("y", y, call.scores, call.y));
-  TKERN_TRY(make_optional_tensor("mask", options.mask, 1, 4, kMaskFormats, call.mask));
-  if (call.mask.present()) {
-    TKERN_REQUIRE(call.mask.width() == call.scores.width(), "mask: must cover %lld keys, not %lld",
-                  lld(call.scores.width()), lld(call.mask.width()));
+  if (options.mask.present()) {
+    TKERN_TRY(make_mask(options.mask, 4, call.mask));
+    TKERN_REQUIRE(broadcasts_to(options.mask, call.scores.width()), "mask: must cover %lld keys, not %lld",
+                  lld(call.scores.width()), lld(options.mask.extents[options.mask.rank - 1]));
     TKERN_TRY(check_broadcast("mask", call.mask, "scores", call.scores));
   }
   return check_output("y", call.y, {{"scores", call.scores, Alias::in_place}, {"mask", call.mask}});

@@ -7,7 +7,11 @@
 #include "hwy/targets.h"
 
 int main() {
+  // The host turns its best target off, and tkern's first call must not turn it on again.
+  const int64_t all = hwy::SupportedTargets() & HWY_TARGETS;
+  if ((all & -all) != HWY_STATIC_TARGET) hwy::DisableTargets(all & -all);
   const int64_t runnable = hwy::SupportedTargets() & HWY_TARGETS;
+  hwy::GetChosenTarget().Update(runnable);
   const int64_t best = runnable & -runnable;
   const float lanes = !HWY_ARCH_X86 || best > HWY_AVX2 ? 4.0F : (best == HWY_AVX2 ? 8.0F : 16.0F);
   const Results first = with_tkern_first();

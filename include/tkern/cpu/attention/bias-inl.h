@@ -1,6 +1,6 @@
 // The score policy of spec/score.h on vectors: visible ranges, masks, ALiBi and the soft cap.
 
-/// Rows that are computed together, and the keys that any and that all of them see.
+/// Rows that are computed together, and the keys that any of them sees, and those that all see unmasked.
 struct RowGroup {
   int first, count;
   KeyRange any, all;
@@ -11,7 +11,7 @@ inline RowGroup group_of(const QueryRow* rows, int first, int count) {
   for (int r = first; r < first + count; ++r) {
     group.any = hull(group.any, rows[r].keys);
     group.all = {max_of(group.all.begin, rows[r].keys.begin), min_of(group.all.end, rows[r].keys.end)};
-    group.all.end = min_of(group.all.end, rows[r].tree.first_draft);
+    group.all.end = min_of(group.all.end, min_of(rows[r].plain_end, rows[r].tree.first_draft));
   }
   return group;
 }
@@ -23,7 +23,9 @@ struct Coverage {
 };
 
 /// A mask's entries for `count` keys from `first` on, as numbers to add.
-inline void load_mask(const Byte* mask, Format format, int64_t first, int count, float* bias) {
+inline void load_mask(const Tensor& tensor, const Byte* mask, int64_t first, int count, float* bias) {
+  const Format format = tensor.format;
+  if (tensor.width() == 1) return fill(bias, count, first_bias(tensor, mask));
   if (format != Format::boolean)
     return load_row(mask + first * stride_unit(format), format, count, 1.0F, bias);
   Byte padded[kTileKeys];
@@ -43,9 +45,13 @@ struct BiasVector {
   const float* mask;
   Vec key, distance, slope, begin, end;
   Vec value;
+  bool distances_in_mask;
 
   void add_mask() { value = load(mask); }
-  void add_alibi() { value = hn::NegMulAdd(slope, hn::Abs(hn::Sub(distance, key)), value); }
+  void add_alibi() {
+    value = distances_in_mask ? hn::Mul(slope, value)
+                              : hn::NegMulAdd(slope, hn::Abs(hn::Sub(distance, key)), value);
+  }
   void hide_unseen() {
     value = hn::IfThenElse(hn::And(hn::Ge(key, begin), hn::Lt(key, end)), value, splat(-kInfinity));
   }
@@ -58,12 +64,12 @@ inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const Row
   const auto keys = static_cast<int>(clamp_to(group.any.end - tile.first, 0, tile.count));
   const TileClass by_position = classify_range({tile.first, tile.first + keys}, group.any, group.all);
   if (by_position == TileClass::hidden) return {0, false};
-  if (by_position == TileClass::plain && !has_bias(call)) return {keys, false};
+  if (by_position == TileClass::plain && !call.alibi_slopes.present()) return {keys, false};
 
   const bool masked = call.mask.present();
   const bool alibi = call.alibi_slopes.present();
   const Vec hidden = splat(-kInfinity);
-  Mask any_seen = first_lanes(0);
+  int seen_end = 0;
   Mask any_biased = first_lanes(0);
   for (int r = 0; r < group.count; ++r, bias += kTileKeys) {
     const QueryRow& row = rows[group.first + r];
@@ -71,17 +77,18 @@ inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const Row
       for (int j = 0; j < keys; j += kLanes) store(load(bias - kTileKeys + j), bias + j);
       continue;
     }
-    if (masked) load_mask(row.mask, call.mask.format, tile.first, keys, bias);
+    if (masked) load_mask(call.mask, row.mask, tile.first, keys, bias);
     const Vec begin = splat(static_cast<float>(row.keys.begin - tile.first));
     const Vec end = splat(static_cast<float>(min_of(row.keys.end - tile.first, keys)));
     const Vec distance = splat(static_cast<float>(row.position - tile.position));
     for (int j = 0; j < keys; j += kLanes) {
       const Vec key = hn::Iota(Floats(), static_cast<float>(j));
-      BiasVector terms{bias + j, key, distance, splat(row.slope), begin, end, zeros()};
+      BiasVector terms{bias + j, key, distance, splat(row.slope),
+                       begin,    end, zeros(),  call.distances_in_mask};
       add_bias_terms(call, terms);
       const Vec value = terms.value;
       store(value, bias + j);
-      any_seen = hn::Or(any_seen, hn::Not(hn::Eq(value, hidden)));
+      seen_end = max_of(seen_end, hn::AllTrue(Floats(), hn::Eq(value, hidden)) ? 0 : j + kLanes);
       any_biased = hn::Or(any_biased,
                           hn::AndNot(hn::Eq(value, zeros()), hn::Lt(key, splat(static_cast<float>(keys)))));
     }
@@ -89,7 +96,7 @@ inline Coverage cover(const AttentionCall& call, const QueryRow* rows, const Row
       if (row.tree.hides(tile.first + j)) bias[j] = -kInfinity, any_biased = first_lanes(1);
     }
   }
-  return {hn::AllFalse(Floats(), any_seen) ? 0 : keys, !hn::AllFalse(Floats(), any_biased)};
+  return {min_of(keys, seen_end), !hn::AllFalse(Floats(), any_biased)};
 }
 
 /// The steps of apply_score_rule on `count` scores. `bias` is null in a plain tile.
@@ -114,12 +121,10 @@ struct ScoreRun {
   }
 };
 
-/// A weight of 0 does not silence a NaN, so the careful path points one row's hidden keys at zeros, which
-/// decode to zeros in every format.
+/// A weight of 0 does not silence a NaN, so the careful path points one row's hidden keys at zeros.
 inline void hide_values(const float* bias, int keys, KeyTile& tile) {
-  alignas(16) static const Byte kZeros[4 * kMaxHeadDim] = {};
   for (int j = 0; j < keys; ++j) {
-    if (bias[j] == -kInfinity) tile.v[j] = kZeros;
+    if (bias[j] == -kInfinity) tile.v[j] = zero_row();
   }
 }
 

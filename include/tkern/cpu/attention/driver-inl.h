@@ -17,7 +17,12 @@ class Pass {
   /// Takes `count` rows of each of `heads` heads. `careful` is for a single row, and keeps it from touching
   /// the V of keys that it does not see.
   Pass(const KernelContext& context, const QueryRow* rows, int64_t heads, int64_t count, bool careful)
-      : kernel_(context), context_(context), rows_(rows), heads_(static_cast<int>(heads)), careful_(careful) {
+      : kernel_(context),
+        context_(context),
+        rows_(rows),
+        holes_(context.task, rows, static_cast<int>(heads * count)),
+        heads_(static_cast<int>(heads)),
+        careful_(careful) {
     int first = 0;
     for (int64_t end = count; end <= heads * count; end += count) {
       for (; first < end; first += groups_[group_count_++].count) {
@@ -39,7 +44,7 @@ class Pass {
     const int64_t end = min_of(split_start(splits.end, unit), seen_.end);
     const int64_t first_head = rows_[0].index / context_.task.plan.rows;
     for (int h = 0; h < heads_; ++h) cursors_[h] = {first_head + h, min_of(begin, end), end};
-    next_tile(context_.task, cursors_[0], *next_);
+    fetch(cursors_[0]);
     load_queries();
   }
 
@@ -47,16 +52,20 @@ class Pass {
     for (int g = 0; g < group_count_; ++g) kernel_.load_queries(rows_, groups_[g]);
   }
 
+  /// Whether a tile is left in `split`.
+  [[nodiscard]] bool reaches(int64_t split) const {
+    return next_->count > 0 && next_->first < split_start(split + 1, context_.task.plan.split_unit);
+  }
+
   void run_split(int64_t split, ReadCounts* counts) {
     const Task& task = context_.task;
     for (int g = 0; g < group_count_; ++g) reset(groups_[g], split);
-    const int64_t end = split_start(split + 1, task.plan.split_unit);
-    while (next_->count > 0 && next_->first < end) {
+    while (reaches(split)) {
       KeyTile& tile = *next_;
       next_ = &tiles_[next_ == &tiles_[0] ? 1 : 0];
       const int head = next_head_;
       next_head_ = head + 1 == heads_ ? 0 : head + 1;
-      next_tile(task, cursors_[next_head_], *next_);
+      fetch(cursors_[next_head_]);
       if (absorb(tile, groups_ + head * head_groups_) && counts != nullptr) count_tile(task, tile, *counts);
     }
   }
@@ -76,6 +85,11 @@ class Pass {
   }
 
  private:
+  void fetch(KeyCursor& cursor) {
+    holes_.skip(cursor);
+    next_tile(context_.task, cursor, *next_);
+  }
+
   void reset(const RowGroup& group, int64_t split) {
     kernel_.reset(group);
     const bool mass = context_.task.call.page_mass.present();
@@ -120,6 +134,7 @@ class Pass {
   Kernel kernel_;
   const KernelContext& context_;
   const QueryRow* rows_;
+  HoleSkipper holes_;
   RowGroup groups_[kMaxTaskRows / 8];  ///< Head by head.
   int heads_;
   int group_count_ = 0, head_groups_ = 0;
@@ -154,6 +169,8 @@ HWY_NOINLINE void run_task(const Plan& plan, const KernelContext& context) {
     describe_rows(call, task.plan, task.first_head + h, task.first_row, task.rows,
                   memory.rows + h * task.rows);
   }
+  const auto rows = static_cast<int>(task.heads * task.rows);
+  if (call.mask.present()) apply_mask_bounds(task, memory.rows, rows);
   Pass<Kernel> pass(context, memory.rows, task.heads, task.rows, false);
 
   const bool stores_partials = task.plan.task_splits > 0;
@@ -165,6 +182,12 @@ HWY_NOINLINE void run_task(const Plan& plan, const KernelContext& context) {
   ReadCounts counts;
   pass.start(splits);
   for (int64_t split = splits.begin; split < splits.end; ++split) {
+    if (!pass.reaches(split) && may_skip(call, stores_partials ? splits_of(task.plan) : splits, split)) {
+      for (int r = 0; stores_partials && r < rows; ++r) {
+        write_as(partial_at(plan, task.plan, memory.rows[r], split) + padded_dim(dim), RowSummary{});
+      }
+      continue;
+    }
     const auto keep = [&](int r, const RowSummary& summary, const float* values) {
       if (stores_partials) {
         float* partial = partial_at(plan, task.plan, memory.rows[r], split);
@@ -220,12 +243,13 @@ inline void run_merges(const Plan& plan, int thread, int threads) {
     const int64_t r = (i - sequence.first_merge) % sequence.rows;
     QueryRow row{};
     describe_rows(call, sequence, kv_head, r, 1, &row);
-    const KeyRange splits{sequence.first_split, sequence.first_split + sequence.splits};
+    const KeyRange splits = splits_of(sequence);
     RowTotal total{};
     for (int64_t split = splits.begin; split < splits.end; ++split) {
       const float* partial = partial_at(plan, sequence, row, split);
-      absorb_split(call, sequence, row, splits, split,
-                   read_as<RowSummary>(partial + padded_dim(call.value_dim())), partial, total, totals);
+      const auto summary = read_as<RowSummary>(partial + padded_dim(call.value_dim()));
+      if (summary.sum == 0.0F && may_skip(call, splits, split)) continue;
+      absorb_split(call, sequence, row, splits, split, summary, partial, total, totals);
     }
   }
 }

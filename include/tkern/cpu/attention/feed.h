@@ -25,8 +25,8 @@ TKERN_FN const KeyTile& look_ahead(TaskFeed& feed) {
   feed.first_tile.count = 0;
   if (feed.upcoming < feed.plan.tasks) {
     const Task task = task_at(feed.plan, feed.upcoming);
-    const int64_t key = max_of(split_start(task.first_split, task.plan.split_unit), task.plan.first_key);
-    KeyCursor cursor{task.first_head, key - key % task.plan.tile_keys, task.plan.sequence.keys};
+    const int64_t key = max_of(split_start(task.first_split, task.plan.split_unit), task.plan.seen.begin);
+    KeyCursor cursor{task.first_head, key - key % task.plan.tile_keys, task.plan.seen.end};
     next_tile(task, cursor, feed.first_tile);
   }
   return feed.first_tile;

@@ -36,8 +36,10 @@ inline void add_mass(int64_t page_size, int64_t own_page, const QueryRow* rows, 
     const Mask last = first_lanes(length - whole);
     for (int64_t r = 0; r < count; ++r) {
       const float* piece = weights + r * kTileKeys + begin;
-      Vec sum = hn::IfThenElseZero(last, load(piece + whole));
+      // In the order of the keys, so that hidden ones at the end change no bit.
+      Vec sum = zeros();
       for (int64_t j = 0; j < whole; j += kLanes) sum = hn::Add(sum, load(piece + j));
+      sum = hn::Add(sum, hn::IfThenElseZero(last, load(piece + whole)));
       (page < own_page ? leading_masses[r] : rows[r].mass[page]) += sum_of_lanes(sum);
     }
   }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "tkern/core/executor.h"
 #include "tkern/cpu/attention/workspace.h"
 #include "tkern/spec/attention_tables.h"
 
@@ -19,6 +20,9 @@ struct Plan {
   int64_t sequences = 0;
   int64_t tasks = 0;
   int64_t merges = 0;  ///< Rows whose splits are merged after the tasks.
+  /// The mask's values stay as they are until the plan has run, so the plan may leave out what they hide.
+  bool fixed_mask = false;
+  Work work = {0};
   int workers = 1;
   int merge_workers = 1;
 };
@@ -53,12 +57,6 @@ TKERN_FN KeyRange keys_seen(const AttentionCall& call, const SequencePlan& plan,
     return visible_keys(call.visibility, position, plan.sequence.keys);
   const KeyRange positions = visible_keys(call.visibility, position, kMaxSpan);
   return {keys_before(plan, positions.begin), keys_before(plan, positions.end)};
-}
-
-/// The smallest range that holds both. {INT64_MAX, 0} holds nothing.
-TKERN_FN KeyRange hull(KeyRange range, KeyRange other) {
-  if (other.begin >= other.end) return range;
-  return {min_of(range.begin, other.begin), max_of(range.end, other.end)};
 }
 
 TKERN_FN AttentionLimits limits_of(const AttentionCall& call) {
@@ -123,23 +121,44 @@ TKERN_FN Status list_sequences(Plan& plan) {
   return {};
 }
 
+/// The part of `keys` from the first that a sequence's mask keeps to the last. One thread does this, so a
+/// mask with many rows is left to the tasks.
+TKERN_FN KeyRange keys_kept(const Tensor& mask, const Sequence& sequence, KeyRange keys) {
+  constexpr int64_t kMostRows = 64;
+  const int64_t heads = mask.strides[1] == 0 ? 1 : mask.extents[1];
+  const int64_t queries = mask.strides[2] == 0 ? 1 : sequence.queries;
+  if (heads * queries > kMostRows) return keys;
+  KeyRange kept{keys.end, keys.begin};
+  for (int64_t r = 0; r < heads * queries; ++r) {
+    const Byte* row = mask.row(sequence.batch, r % heads, sequence.first_token + r / heads);
+    kept = {first_kept(mask, row, keys.begin, kept.begin), end_of_kept(mask, row, kept.end, keys.end)};
+  }
+  return common_keys(keys, kept);
+}
+
 /// Everything that decides a sequence's bits, and its cost in multiply-adds.
-TKERN_FN void choose_kernel(const AttentionCall& call, int64_t panel_rows, SequencePlan& plan) {
+TKERN_FN void choose_kernel(const AttentionCall& call, bool fixed_mask, int64_t panel_rows,
+                            SequencePlan& plan) {
   plan.rows = plan.sequence.queries * call.group();
   // The wide kernel is the faster one unless its last panel leaves too many lanes idle.
   plan.wide = !call.chunk_invariant && plan.rows > panel_rows * 3 / 4 &&
               4 * plan.rows >= 3 * round_up(plan.rows, panel_rows);
   plan.tile_keys = plan.wide ? kTileKeys : kNarrowTileKeys;
   plan.split_unit = plan.wide && plan.rows > kMaxTaskRows ? kLongSplitKeys : kShortSplitKeys;
+  const auto keys_of = [&](int64_t query) {
+    return keys_seen(call, plan, query_position(call, plan.sequence, query));
+  };
   KeyRange seen{INT64_MAX, 0};
+  for (int64_t query = 0; query < plan.sequence.queries; ++query) seen = hull(seen, keys_of(query));
+  if (fixed_mask && call.mask.present() && seen.begin < seen.end)
+    seen = keys_kept(call.mask, plan.sequence, seen);
   double pairs = 0.0;
   for (int64_t query = 0; query < plan.sequence.queries; ++query) {
-    const KeyRange keys = keys_seen(call, plan, query_position(call, plan.sequence, query));
-    seen = hull(seen, keys);
+    const KeyRange keys = common_keys(keys_of(query), seen);
     pairs += static_cast<double>(keys.end - keys.begin + 16);
   }
   if (seen.begin < seen.end) {
-    plan.first_key = seen.begin;
+    plan.seen = seen;
     plan.first_split = split_of(seen.begin, plan.split_unit);
     plan.splits = split_of(seen.end - 1, plan.split_unit) + 1 - plan.first_split;
   }
@@ -193,9 +212,10 @@ TKERN_FN int64_t tasks_for_each_block(const SequencePlan& plan) {
   return plan.task_splits == 0 ? 1 : ceil_div(plan.splits, plan.task_splits);
 }
 
-/// Completes a plan whose `call` is set.
+/// Completes a plan whose `call` and `fixed_mask` are set.
 TKERN_FN Status make_plan(const Scratch& scratch, int threads, int lanes, Plan& plan) {
   constexpr double kWorkerCost = 1e5;  // a few microseconds, about what it takes to wake a thread
+  constexpr double kGrainCost = 2.5e5;
   constexpr int kTasksPerWorker = 8;
   const AttentionCall& call = plan.call;
   plan.sequences = plan.tasks = plan.merges = 0;
@@ -213,9 +233,10 @@ TKERN_FN Status make_plan(const Scratch& scratch, int threads, int lanes, Plan& 
   const int64_t panel_rows = int64_t{kPanelVectors} * lanes;
   double cost = 0.0;
   for (int64_t s = 0; s < plan.sequences; ++s) {
-    choose_kernel(call, panel_rows, plan.memory.sequences[s]);
+    choose_kernel(call, plan.fixed_mask, panel_rows, plan.memory.sequences[s]);
     cost += plan.memory.sequences[s].cost;
   }
+  plan.work = {static_cast<int64_t>(min_of(cost / kGrainCost, 1e15))};
   const auto workers = static_cast<int64_t>(clamp_to(cost / kWorkerCost, 1.0, threads));
   const double tasks_per_cost = workers == 1 ? 0.0 : static_cast<double>(workers * kTasksPerWorker) / cost;
   int64_t partials = 0;

@@ -13,6 +13,10 @@ namespace tkern::detail::cpu {
 inline constexpr int kTileKeys = 96;
 inline constexpr int kNarrowTileKeys = kTileKeys / 2;
 
+/// The wide kernel adds up a dot product in parts of this many channels. In one chain of additions, its error
+/// would grow with the head size.
+inline constexpr int64_t kScoreChannels = 128;
+
 /// The wide kernel has query rows in its lanes, in panels of two vectors.
 inline constexpr int kPanelVectors = 2;
 inline constexpr int kMaxPanelRows = 16 * kPanelVectors;

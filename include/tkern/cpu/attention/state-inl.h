@@ -86,6 +86,15 @@ inline void finish_total(const AttentionCall& call, const QueryRow& row, const R
   finish_row(call, row, total, values);
 }
 
+inline KeyRange splits_of(const SequencePlan& plan) {
+  return {plan.first_split, plan.first_split + plan.splits};
+}
+
+/// Whether absorb_split need not hear of `split` if it is empty.
+inline bool may_skip(const AttentionCall& call, KeyRange splits, int64_t split) {
+  return split != splits.begin && split + 1 != splits.end && !call.page_mass.present();
+}
+
 /// Takes the result of split number `split` of [first, end), and finishes the row after the last.
 inline void absorb_split(const AttentionCall& call, const SequencePlan& plan, const QueryRow& row,
                          KeyRange splits, int64_t split, const RowSummary& summary, const float* values,

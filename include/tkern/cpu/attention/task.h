@@ -45,6 +45,7 @@ TKERN_FN void describe_rows(const AttentionCall& call, const SequencePlan& plan,
     if (r == 0 || member == 0) {
       row.position = query_position(call, plan.sequence, query);
       row.keys = keys_seen(call, plan, row.position);
+      row.plain_end = row.keys.end;
       row.batch = plan.sequence.batch;
       row.token = plan.sequence.first_token + query;
       row.tree = tree_row(call, plan.sequence, row.token);

@@ -29,7 +29,20 @@ struct KeyCursor {
   int64_t run_keys = 0;
   int64_t next_page = -1;  ///< The page or block that starts where this run ends.
   KvRows k = {}, v = {};
+  bool any_format = false;  ///< The run is a page that the table does not name.
 };
+
+/// A row of zeros in every format.
+TKERN_FN Byte* zero_row() {
+  alignas(16) static const Byte kZeros[4 * kMaxHeadDim] = {};
+  return const_cast<Byte*>(kZeros);
+}
+
+/// A tile may reach into a page that no query sees, which may be freed and was not checked. It reads as
+/// zeros, but keeps its format if it has one, so that tiles end where they would otherwise.
+TKERN_FN KvRows unseen_rows(const KvStore& store, int64_t page, bool named) {
+  return {zero_row(), 0, named && store.list != nullptr ? store.list[page].format : store.pool.format};
+}
 
 /// The page or block of a sequence that holds `key`. In dense KV, its tile.
 TKERN_FN int64_t page_of(const Task& task, int64_t key) {
@@ -60,6 +73,12 @@ __attribute__((always_inline)) TKERN_FN void start_run(const Task& task, KeyCurs
                              : place_of(call, sequence, cursor.key);
   cursor.position = cursor.key;
   cursor.run_keys = call.k.page_size() - place.slot;
+  cursor.any_format = place.page < 0 || place.page >= call.k.pages();
+  if (cursor.any_format || cursor.key + cursor.run_keys <= task.plan.seen.begin) {
+    cursor.k = unseen_rows(call.k, place.page, !cursor.any_format);
+    cursor.v = unseen_rows(call.v, place.page, !cursor.any_format);
+    return;
+  }
   cursor.k = rows_at(call.k, place.page, cursor.kv_head, place.slot);
   cursor.v = rows_at(call.v, place.page, cursor.kv_head, place.slot);
 }
@@ -72,13 +91,15 @@ TKERN_FN void next_tile(const Task& task, KeyCursor& walk, KeyTile& tile) {
   tile.k_scale = fp8_scale_at(task.call.k.fp8_scales, cursor.kv_head);
   tile.v_scale = fp8_scale_at(task.call.v.fp8_scales, cursor.kv_head);
   int64_t count = 0;
+  bool any_format = true;
   while (cursor.key < end) {
     if (cursor.run_keys == 0) start_run(task, cursor);
     const KvRows k = cursor.k;
     const KvRows v = cursor.v;
-    if (count == 0) tile.position = cursor.position, tile.k_format = k.format, tile.v_format = v.format;
-    if (cursor.position != tile.position + count || k.format != tile.k_format || v.format != tile.v_format)
-      break;
+    if (count == 0) tile.position = cursor.position;
+    if (cursor.position != tile.position + count) break;
+    if (any_format) tile.k_format = k.format, tile.v_format = v.format, any_format = cursor.any_format;
+    if (!cursor.any_format && (k.format != tile.k_format || v.format != tile.v_format)) break;
     const int64_t taken = min_of(cursor.run_keys, end - cursor.key);
 #pragma GCC unroll 4
     for (int64_t j = 0; j < taken; ++j) {

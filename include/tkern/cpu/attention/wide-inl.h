@@ -68,8 +68,17 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void score_panel(const float* key_tile, int64_t ke
   Prefetcher ahead = prefetcher.next_pass_in_bursts(ceil_div(keys, kPanelHeight));
   for (int64_t j = 0; j < keys; j += kPanelHeight) {
     ahead.burst();
-    multiply_panel<kPanelHeight, false>(key_tile + j * stride, stride, 1, queries, dim, nullptr,
-                                        scores + j * kPanelRows);
+    multiply_panel<kPanelHeight, false>(key_tile + j * stride, stride, 1, queries,
+                                        min_of(dim, kScoreChannels), nullptr, scores + j * kPanelRows);
+  }
+  if (dim <= kScoreChannels) return;
+  HWY_ALIGN float ones[kPanelRows];
+  fill(ones, kPanelRows, 1.0F);
+  for (int64_t i = kScoreChannels; i < dim; i += kScoreChannels) {
+    for (int64_t j = 0; j < keys; j += kPanelHeight) {
+      multiply_panel<kPanelHeight, true>(key_tile + j * stride + i, stride, 1, queries + i * kPanelRows,
+                                         min_of(dim - i, kScoreChannels), ones, scores + j * kPanelRows);
+    }
   }
 }
 

@@ -24,7 +24,7 @@ struct SequencePlan {
   int64_t rows;
   bool wide;
   int64_t tile_keys, split_unit;
-  int64_t first_key;  ///< The first that any of its queries sees.
+  KeyRange seen;  ///< None of its queries sees a key outside.
   int64_t first_split, splits;
   double cost;
   int64_t task_rows, row_blocks;
@@ -37,10 +37,12 @@ struct SequencePlan {
 /// What one query row of a task sees, and where it belongs.
 struct QueryRow {
   KeyRange keys;
+  int64_t plain_end;  ///< From keys.begin up to here, the mask changes no score.
   int64_t position;
   int64_t batch, head, token;
   int64_t index;  ///< Among the sequence's rows of all KV heads.
   const Byte* mask;
+  int mask_twin;  ///< How many rows back one has the same row of the mask, or 0.
   TreeRow tree;
   float slope;
   float* mass;  ///< Its row of page_mass, or null.

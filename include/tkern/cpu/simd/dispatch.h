@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "tkern/core/executor.h"
+#include "tkern/core/float_environment.h"
 #include "tkern/core/format.h"
 #include "tkern/core/status.h"
 #include "tkern/spec/page_formats.h"
@@ -60,10 +61,21 @@ template <int64_t HighwayTarget>
 struct TargetOf;
 }  // namespace
 
+/// Asking Highway also resets the host's own dispatch to every target of the CPU, disabled ones included, so
+/// the one word that holds its choice is put back.
+TKERN_FN int64_t supported_targets() {
+  static_assert(sizeof(hwy::ChosenTarget) == sizeof(int64_t));
+  auto* const chosen = reinterpret_cast<int64_t*>(&hwy::GetChosenTarget());
+  const int64_t before = __atomic_load_n(chosen, __ATOMIC_SEQ_CST);
+  const int64_t targets = hwy::SupportedTargets();
+  __atomic_store_n(chosen, before, __ATOMIC_SEQ_CST);
+  return targets;
+}
+
 /// The best allowed target, or else the last, which the compiler's flags promise.
 TKERN_FN int64_t current_target() {
   int64_t allowed = allowed_targets.load(std::memory_order_relaxed);
-  if (allowed == 0) allowed_targets.store(allowed = hwy::SupportedTargets(), std::memory_order_relaxed);
+  if (allowed == 0) allowed_targets.store(allowed = supported_targets(), std::memory_order_relaxed);
   constexpr auto kCompiled = static_cast<uint64_t>(TKERN_TARGETS);
   const int64_t usable = (allowed & TKERN_TARGETS) | int64_t{1} << (63 - __builtin_clzll(kCompiled));
   return usable & -usable;
@@ -76,8 +88,8 @@ TKERN_FN const char* target_name(int64_t target) {
 
 TKERN_FN void serve(const TargetRequest& request) {
   if (request.wanted != nullptr) {
-    int64_t chosen = request.wanted[0] == '\0' ? hwy::SupportedTargets() : 0;
-    const int64_t runnable = (hwy::SupportedTargets() & TKERN_TARGETS) | current_target();
+    int64_t chosen = request.wanted[0] == '\0' ? supported_targets() : 0;
+    const int64_t runnable = (supported_targets() & TKERN_TARGETS) | current_target();
     for (int64_t left = runnable; left != 0; left &= left - 1) {
       if (std::strcmp(request.wanted, target_name(left & -left)) == 0) chosen = left & -left;
     }
@@ -101,7 +113,8 @@ TKERN_FN void run_on(int64_t target, const Call& call, const Executor& executor)
 
 template <FormatSet First, FormatSet Second = kAllFormats, class Call>
 TKERN_FN void run(const Call& call, const Executor& executor) {
-  run_on<TKERN_TARGETS, Formats<First, Second> >(current_target(), call, executor);
+  in_standard_environment(
+      [&] { run_on<TKERN_TARGETS, Formats<First, Second> >(current_target(), call, executor); });
 }
 
 #endif

@@ -18,6 +18,12 @@ struct SoftmaxShare {
   /// A boolean mask becomes 0 and -inf.
   __device__ __forceinline__ void load_biases(int first, float (&biases)[kOctet]) const {
     const Byte* mask = row.in(call.mask);
+    if (call.mask.width() == 1) {
+      const float bias = first < visible ? first_bias(call.mask, mask) : 0.0F;
+#pragma unroll
+      for (int j = 0; j < kOctet; ++j) biases[j] = bias;
+      return;
+    }
     if (call.mask.format != Format::boolean)
       return load_floats<Whole>(mask, call.mask.format, first, visible, biases);
     const uint64_t keeps = Whole && first < visible ? *reinterpret_cast<const uint64_t*>(mask + first) : 0;
@@ -33,7 +39,7 @@ struct SoftmaxShare {
 #pragma unroll
     for (int i = 0; i < kThreadOctets; ++i)
       scores[i] = load_packed<T, Whole>(row.in(call.scores), teams.first(batch, i), visible);
-    if (!call.mask.present() || call.mask.format == T) {
+    if (!call.mask.present() || (call.mask.format == T && call.mask.width() > 1)) {
       Octet<T> masks[kThreadOctets];
 #pragma unroll
       for (int i = 0; i < kThreadOctets; ++i)
