@@ -59,6 +59,19 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     return tokenizer
 
 
+def unapplied_settings(folder: Path) -> list[str]:
+    """What generation_config.json sets that would change even transformers' greedy choice of tokens."""
+    neutral = {"repetition_penalty": 1, "num_beams": 1, "guidance_scale": 1}
+    names = (
+        *neutral, "no_repeat_ngram_size", "bad_words_ids", "suppress_tokens", "begin_suppress_tokens",
+        "sequence_bias", "min_length", "min_new_tokens", "forced_bos_token_id", "forced_eos_token_id",
+        "exponential_decay_length_penalty", "stop_strings", "watermarking_config",
+    )  # fmt: skip
+    file = folder / "generation_config.json"
+    settings = json.loads(file.read_bytes()) if file.exists() else {}
+    return [name for name in names if settings.get(name) and settings[name] != neutral.get(name)]
+
+
 class TextStream:
     """The text that each token adds to a prompt.
 

@@ -6,7 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from front import DEFAULT_MODEL, Engine, EngineError, TextStream, find_model, load_tokenizer
+from front import (
+    DEFAULT_MODEL,
+    Engine,
+    EngineError,
+    TextStream,
+    find_model,
+    load_tokenizer,
+    unapplied_settings,
+)
 
 
 def read_prompt(argument: str) -> str:
@@ -32,6 +40,11 @@ def generate(arguments: argparse.Namespace, engine_options: list[str]) -> None:
     with Engine(arguments.engine, folder, engine_options) as engine:
         result = engine.run([prompt], show, new_tokens=arguments.new_tokens, stop_at_end=True)
     print(*unprinted, stream.rest(), sep="", flush=True)
+    if unapplied := unapplied_settings(folder):
+        print(
+            f"warning: generation_config.json sets {', '.join(unapplied)}, which is not applied",
+            file=sys.stderr,
+        )
     report = f"prefill: {len(prompt)} tokens, {len(prompt) / result.prefill_seconds:.1f} tokens/s"
     if result.decode_steps:
         report += f"; decode: {result.decode_steps} tokens, {result.decode_rate:.1f} tokens/s"

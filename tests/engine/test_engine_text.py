@@ -45,3 +45,10 @@ def test_a_prompt_that_is_not_utf8_is_named(program, tmp_path, argument):
     command = [sys.executable, script, "--engine", program, "--model", tmp_path, argument]
     done = subprocess.run(command, input=b"caf\xe9!", capture_output=True, check=False)
     assert done.stderr == b"error: the prompt is not UTF-8: invalid continuation byte at byte 3\n"
+
+
+def test_generation_settings_that_change_greedy_decoding_are_named(tmp_path):
+    assert front.unapplied_settings(tmp_path) == []
+    settings = '{"temperature": 0.7, "num_beams": 1, "min_length": 0, "repetition_penalty": 1.1}'
+    (tmp_path / "generation_config.json").write_text(settings)
+    assert front.unapplied_settings(tmp_path) == ["repetition_penalty"]
