@@ -163,7 +163,7 @@ void paged(Call& call) {
   auto* table = call.sized<tkern_page_table>();
   const bool csr = call.flag();
   table->pages = call.indices(csr ? Shape{owned.total()} : Shape{sequences, owned.longest},
-                              call.between(0, 3) == 3 ? -1 : 0, pages - 1);
+                              call.damage(4) ? -1 : 0, pages - 1);
   if (csr) table->page_starts = call.table(owned.starts);
   if (csr && call.flag()) {
     table->last_page_lens = call.table(last.each);

@@ -216,7 +216,7 @@ void write_or_prepare(Call& call) {
   options->norm = norm_options(call);
   options->rope = by.options;
   options->fp8_scales = scales;
-  options->hadamard = call.flag();
+  options->hadamard = with_v ? call.flag() : call.damage();
   call.run([&] {
     return tkern_prepare_attention(q, k, v, by.cos, by.sin, by.positions, q_out, k_pages, v_pages, slots,
                                    options, executor);
@@ -229,7 +229,7 @@ void copy_within_cache(Call& call) {
   const tkern_pages* v =
       call.flag() ? call.pages({pages, heads, page_size, call.size(140)}, Use::output) : nullptr;
   // The pages of a list differ in format, so only its first page's slots can change places.
-  const bool listed = k->list != nullptr || (v != nullptr && v->list != nullptr);
+  const bool listed = (k != nullptr && k->list != nullptr) || (v != nullptr && v->list != nullptr);
   const bool whole = !listed && call.flag();
   const int64_t count = whole ? pages : (listed ? 1 : pages) * page_size;
   std::vector<int64_t> order(static_cast<size_t>(call.between(0, count)));

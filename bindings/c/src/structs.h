@@ -16,7 +16,7 @@ template <class Struct>
 inline constexpr size_t kFirstSize = Struct::no_first_size_is_declared;
 #define TKERN_FIRST_ENDED_WITH(Struct, field) \
   template <>                                 \
-  inline constexpr size_t kFirstSize<Struct> = offsetof(Struct, field) + sizeof(Struct::field)
+  inline constexpr size_t kFirstSize<Struct> = (offsetof(Struct, field) + sizeof(Struct::field))
 // NOLINTBEGIN(bugprone-sizeof-expression): some of these fields are pointers
 TKERN_FIRST_ENDED_WITH(tkern_executor, reserved);
 TKERN_FIRST_ENDED_WITH(tkern_norm_options, weight_offset);

@@ -49,10 +49,12 @@ inline constexpr FormatSet kF32Formats = set_of(Format::f32);
 
 }  // namespace tkern::detail::seam
 
+// NOLINTBEGIN(readability-identifier-naming): each ends in the name of its constant
 #define TKERN_FORMATS_TEXT_kF32Formats "float"
 #define TKERN_FORMATS_TEXT_kFloatFormats "float, f16 or bf16"
 #define TKERN_FORMATS_TEXT_kKvFormats "float, f16, bf16 or a compressed format"
 #define TKERN_FORMATS_TEXT_kIndexFormats "int32_t or int64_t"
+// NOLINTEND(readability-identifier-naming)
 
 #define TKERN_TYPE(argument) std::decay_t<decltype(argument)>
 

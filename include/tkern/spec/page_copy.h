@@ -64,7 +64,7 @@ TKERN_FN void divide_into_runs(CopyUnit unit, CopiedStore& side) {
   }
   // Rows in groups are padded to whole groups, and no format takes more than f32 does.
   const int64_t widest_row = listed ? 4 * ceil_div(store.dim(), kGroupSize) * kGroupSize : bytes;
-  side.widest_run = side.run_rows * widest_row;
+  side.widest_run = min_of(side.run_rows, kMaxSpan / widest_row) * widest_row;
 }
 
 TKERN_FN Status check_copied_list(const char* name, const KvStore& store, const KvStore& other,
