@@ -130,3 +130,49 @@ def test_pages_and_slots_change_places(form):
     tkern.copy_slots(v_pages, None, [9, 11], [8, 9])
     old_v[2, :, :2] = old_v[2, :, 1::2].copy()
     assert np.array_equal(v, old_v[[1, 0, 2]])
+
+
+def scaled_by_head(*shape):
+    scale = np.float32(8) ** np.arange(shape[-3], dtype=np.float32)
+    encoded = tkern.quantize(random(*shape) * scale[:, None, None], "fp8_e4m3", scale=scale)
+    return encoded, tkern.dequantize(encoded)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("axes", [(0, 1), (1, 2), (0, 2), (-2, -3)])
+@pytest.mark.parametrize("shape", [(2, 2, 2, 32), (3, 2, 5, 32)])
+def test_scales_follow_their_heads_through_swapaxes(shape, axes, wrapped):
+    encoded, values = scaled_by_head(*shape)
+    if wrapped:
+        encoded = tkern.Quantized(encoded.data, "fp8_e4m3", 32, encoded.scale)
+    swapped, values = encoded.swapaxes(*axes), values.swapaxes(*axes)
+    assert_close(tkern.dequantize(swapped), values, 0)
+    assert_close(tkern.dequantize(swapped[..., 16:]), values[..., 16:], 0)
+    assert_close(tkern.dequantize(tkern.quantize(swapped, "f32")), values, 0)
+    assert_close(tkern.dequantize(tkern.quantize(swapped, "fp8_e4m3", scale=encoded.scale)), values, 0)
+    tkern.quantize(-values, "fp8_e4m3", out=swapped)
+    assert_close(tkern.dequantize(encoded), -values.swapaxes(*axes), 0)
+    with pytest.raises(ValueError, match="heads must stay"):
+        swapped[(slice(None),) * (4 + swapped.head_axis) + (slice(None, None, -1),)]
+
+
+def test_attention_takes_scales_only_on_its_own_head_axis():
+    (pool, values), q = scaled_by_head(1, 2, 2, 32), random(1, 2, 32) / 8
+    swapped = pool.swapaxes(1, 2)
+    expected = tkern.attention(q[:, :, None], values, values)[:, :, 0]
+    assert_close(tkern.ragged_attention(q, swapped[0], swapped[0], [2]), expected)
+    by_slot = tkern.Quantized(swapped.data.copy(), "fp8_e4m3", 32, pool.scale).swapaxes(1, 2)
+    assert_close(tkern.paged_attention(q, by_slot, by_slot, [[0]], [2]), expected)
+    for call in (
+        lambda: tkern.attention(q[:, :, None], pool, swapped),
+        lambda: tkern.ragged_attention(q, pool[0], pool[0], [2]),
+        lambda: tkern.paged_attention(q, swapped, pool, [[0]], [2]),
+        lambda: tkern.write_kv(q, None, swapped, None, [0]),
+        lambda: tkern.prepare_attention(q, q, None, None, None, None, swapped, None, [0]),
+        lambda: tkern.score_pages(q, [pool[0], swapped[0]]),
+        lambda: tkern.quantize(pool, "fp8_e4m3", out=swapped),
+    ):
+        with pytest.raises(ValueError, match="scales belong to axis"):
+            call()
+    with pytest.raises(ValueError, match="last axis"):
+        pool.swapaxes(0, 3)

@@ -9,7 +9,7 @@ from ._arrays import Array, ArrayT, Indices, Library, shape_of
 from ._attention_options import MaskOptions, Options, PagedOptions, RaggedOptions, attend, documents_options
 from ._core import BlockList
 from ._library import as_indices, as_starts, library_of
-from ._quantized import Pages, Stored
+from ._quantized import Pages, Stored, require_heads_at
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -67,6 +67,7 @@ def attention(
     kv_lens:         [batch]; how many of each sequence's keys are in use.
     """
     library = library_of(q, "q")
+    require_heads_at(-3, ("k", "v"), k, v)
     if kv_lens is not None:
         kv_lens = as_indices(library, q, kv_lens, "kv_lens")
     options["mask"], options["return_lse"] = mask, return_lse
@@ -123,6 +124,7 @@ def ragged_attention(
     `query_starts` and `key_starts`, each [sequence + 1], may be given instead of the lengths.
     """
     library = library_of(q, "q")
+    require_heads_at(-2, ("k", "v"), k, v)
     starts = (
         _starts(library, q, query_starts, "query_starts", query_lens, "query_lens"),
         _starts(library, q, key_starts, "key_starts", kv_lens, "kv_lens"),
@@ -180,6 +182,7 @@ def paged_attention(
     which on a GPU saves the kernels that sum them.
     """
     library = library_of(q, "q")
+    require_heads_at(-3, ("k_pages", "v_pages"), k_pages, v_pages)
     tables = (
         as_indices(library, q, block_table, "block_table"),
         as_indices(library, q, kv_lens, "kv_lens"),

@@ -6,7 +6,7 @@ from typing import Any
 from ._arrays import Array, ArrayT, Indices, shape_of
 from ._core import PageList, Trace
 from ._library import NUMPY, as_indices, library_of
-from ._quantized import Pages, Quantized, Stored
+from ._quantized import Pages, Quantized, Stored, require_heads_at
 
 
 def write_kv(k: Array, v: Array | None, k_pages: Pages, v_pages: Pages | None, slots: Indices) -> None:
@@ -16,6 +16,7 @@ def write_kv(k: Array, v: Array | None, k_pages: Pages, v_pages: Pages | None, s
     pool with one page for each sequence. Where v lies inside k, pass None for `v` and `v_pages`.
     """
     library = library_of(k, "k")
+    require_heads_at(-3, ("k_pages", "v_pages"), k_pages, v_pages)
     library.kernels(k).write_kv(k, v, k_pages, v_pages, as_indices(library, k, slots, "slots"))
 
 
@@ -67,9 +68,10 @@ def prepare_attention(
     """rms_norm, rope and hadamard on each head of q and k, each if asked for, and write_kv, in one pass.
 
     q, k and v are [token, head, dim] and may be slices of one projection. Returns the new q, with the bits
-    that the separate calls give.
+    that the separate calls give. `hadamard` needs `v`: where V lies inside K, it would be rotated too.
     """
     library = library_of(q, "q")
+    require_heads_at(-3, ("k_pages", "v_pages"), k_pages, v_pages)
     result: ArrayT = library.empty_like(q) if out is None else out
     rows, places = as_indices(library, q, positions, "positions"), as_indices(library, q, slots, "slots")
     library.kernels(q).prepare_attention(
@@ -79,8 +81,10 @@ def prepare_attention(
     return result
 
 
-def _as_pages(pages: Any) -> list[Any]:
-    return list(pages) if isinstance(pages, (list, tuple)) else [pages]
+def _as_pages(pages: Any, name: str) -> list[Any]:
+    listed = list(pages) if isinstance(pages, (list, tuple)) else [pages]
+    require_heads_at(-3, (name, name), *listed)
+    return listed
 
 
 def _logits_shape(q: Array, key_pages: Sequence[Any]) -> tuple[int, ...]:
@@ -99,7 +103,7 @@ def score_pages(
 
     q is [query, head, dim]. Each page is [kv head, token, dim], with its own length and format.
     """
-    library, pages = library_of(q, "q"), _as_pages(key_pages)
+    library, pages = library_of(q, "q"), _as_pages(key_pages, "key_pages")
     logits: ArrayT = library.empty(q, _logits_shape(q, pages), library.float32) if out is None else out
     library.kernels(q).score_pages(q, pages, logits, scale, trace)
     return logits
@@ -112,7 +116,7 @@ def mix_pages(
 
     `out` is float32 [query, head, dim].
     """
-    library_of(weights, "weights").kernels(weights).mix_pages(weights, _as_pages(value_pages), out, trace)
+    library_of(weights, "weights").kernels(weights).mix_pages(weights, _as_pages(value_pages, "value_pages"), out, trace)
     return out
 
 
@@ -130,7 +134,7 @@ def decode_step(
     The shapes are those of score_pages and mix_pages. `known_logits` has an entry for each page: its logits,
     which are then used without reading its keys, or None.
     """
-    library, keys, values = library_of(q, "q"), _as_pages(key_pages), _as_pages(value_pages)
+    library, keys, values = library_of(q, "q"), _as_pages(key_pages, "key_pages"), _as_pages(value_pages, "value_pages")
     shape = _logits_shape(q, keys)
     value_dim = shape_of(values[0], "value_pages", 3)[-1] if values else q.shape[-1]
     logits, weights = library.empty(q, shape, library.float32), library.empty(q, shape, library.float32)

@@ -8,6 +8,24 @@ from ._library import library_of
 from ._quantized import Quantized, row_bytes
 
 
+def _head_axis(x: Any) -> int | None:
+    return x.head_axis if isinstance(x, Quantized) else None
+
+
+def _convert(kernels: Any, source: Any, target: Any) -> None:
+    """The kernel has its heads on axis -3."""
+    axis = _head_axis(source) or _head_axis(target) or -3
+    if _head_axis(target) not in (None, axis):
+        raise ValueError(f"out: its scales belong to axis {target.head_axis}, but those of x to {axis}")
+    if axis != -3:
+        if shape_of(target, "out") != source.shape:
+            raise ValueError(f"out: must have shape {tuple(source.shape)}, not {tuple(target.shape)}")
+        if len(source.shape) == 2:
+            source, target = source[None], target[None]
+        source, target = source.swapaxes(axis, -3), target.swapaxes(axis, -3)
+    kernels.convert(source, target)
+
+
 def quantize(
     x: ArrayT | Quantized[ArrayT],
     format: str,
@@ -30,10 +48,11 @@ def quantize(
         scales: Any = (
             library.from_list(like, [scale], library.float32) if isinstance(scale, numbers.Real) else scale
         )
-        out = Quantized(library.empty(like, (*shape[:-1], width), library.uint8), format, shape[-1], scales)
+        data = library.empty(like, (*shape[:-1], width), library.uint8)
+        out = Quantized(data, format, shape[-1], scales, _head_axis(x) or -3)
     elif not isinstance(out, Quantized) or out.format != format:
         raise ValueError(f"out: must be a Quantized in the format {format}")
-    library.kernels(like).convert(x, out)
+    _convert(library.kernels(like), x, out)
     return out
 
 
@@ -43,5 +62,5 @@ def dequantize(encoded: Quantized[ArrayT], *, out: ArrayT | None = None) -> Arra
         raise TypeError(f"encoded: must be a Quantized, not {type(encoded).__name__}")
     library = library_of(encoded.data, "encoded")
     result: ArrayT = library.empty(encoded.data, encoded.shape, library.float32) if out is None else out
-    library.kernels(encoded.data).convert(encoded, result)
+    _convert(library.kernels(encoded.data), encoded, result)
     return result
