@@ -3,11 +3,14 @@ from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[3] / "docs" / "python.md"
-SNIPPETS = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+PAGES = [Path(__file__).parents[3] / "docs" / name for name in ("python.md", "transformers.md")]
+SNIPPETS = [
+    (page, code) for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+]
 
 
 @pytest.mark.parametrize("number", range(len(SNIPPETS)))
 def test_each_snippet_of_the_manual_runs_and_prints(number, capsys):
-    exec(compile(SNIPPETS[number], PAGE, "exec"), {"__name__": "snippet"})
+    page, code = SNIPPETS[number]
+    exec(compile(code, page, "exec"), {"__name__": "snippet"})
     assert capsys.readouterr().out

@@ -116,7 +116,9 @@ def mix_pages(
 
     `out` is float32 [query, head, dim].
     """
-    library_of(weights, "weights").kernels(weights).mix_pages(weights, _as_pages(value_pages, "value_pages"), out, trace)
+    library_of(weights, "weights").kernels(weights).mix_pages(
+        weights, _as_pages(value_pages, "value_pages"), out, trace
+    )
     return out
 
 
@@ -134,7 +136,11 @@ def decode_step(
     The shapes are those of score_pages and mix_pages. `known_logits` has an entry for each page: its logits,
     which are then used without reading its keys, or None.
     """
-    library, keys, values = library_of(q, "q"), _as_pages(key_pages, "key_pages"), _as_pages(value_pages, "value_pages")
+    library, keys, values = (
+        library_of(q, "q"),
+        _as_pages(key_pages, "key_pages"),
+        _as_pages(value_pages, "value_pages"),
+    )
     shape = _logits_shape(q, keys)
     value_dim = shape_of(values[0], "value_pages", 3)[-1] if values else q.shape[-1]
     logits, weights = library.empty(q, shape, library.float32), library.empty(q, shape, library.float32)

@@ -1,6 +1,9 @@
 """tkern inside Hugging Face transformers, for inference."""
 
-from ._attention import register
-from ._patch import patch
+from ._patch import patch, unpatch
+from ._register import register
+from ._report import Report, report
 
-__all__ = ["patch", "register"]
+__all__ = ["Report", "patch", "register", "report", "unpatch"]
+
+register()  # A patched model that is loaded from a pickle imports this package, and calls nothing.

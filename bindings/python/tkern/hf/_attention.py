@@ -1,87 +1,32 @@
 """attn_implementation="tkern"."""
 
-import functools
-import sys
 from typing import Any
 
 import torch
-from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
-from transformers.masking_utils import eager_mask, sdpa_mask
+from torch import Tensor
 
 import tkern
+
+from ._deferred import is_pending, value_of
+from ._mask import Mask
+from ._visibility import Visibility
 
 NAME = "tkern"
 # Sparse attention, which models leave to any implementation that they do not know.
 _REFUSED = ("indices", "block_indices")
 
 
-def register() -> None:
-    """Makes attn_implementation="tkern" available to from_pretrained and set_attn_implementation."""
-    AttentionInterface.register(NAME, _attention)
-    AttentionMaskInterface.register(NAME, _mask)
-
-
-def _descendants(base: Any) -> list[Any]:
-    return [each for child in base.__subclasses__() for each in (child, *_descendants(child))]
-
-
-@functools.cache
-def _written_for_fused_attention(config_module: str) -> bool:
-    return any(
-        (model._supports_sdpa or model._supports_flex_attn)
-        and hasattr(sys.modules.get(model.__module__), "ALL_ATTENTION_FUNCTIONS")
-        for model in _descendants(PreTrainedModel)
-        if getattr(model.config_class, "__module__", None) == config_module
-    )
-
-
-@torch.compiler.assume_constant_result
-def _takes_implicit_masks(config_module: str) -> bool:
-    """Whether a model passes its mask on untouched, and marks the layers that are causal without one.
-
-    The others may add the mask to their own scores, so they must get what eager attention gets.
-    """
-    return _written_for_fused_attention(config_module)
-
-
-def _mask(*, config: Any = None, **arguments: Any) -> torch.Tensor | None:
-    """A boolean mask, or None where it would be plainly causal or hide nothing."""
-    make = sdpa_mask if config is None or _takes_implicit_masks(type(config).__module__) else eager_mask
-    mask: torch.Tensor | None = make(config=config, **arguments)
-    return mask
-
-
-def with_whole_rows(x: torch.Tensor) -> torch.Tensor:
+def with_whole_rows(x: Tensor) -> Tensor:
     """Copies only a tensor whose last axis is not contiguous."""
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
-def _is_causal(module: torch.nn.Module, requested: bool | None) -> bool:
-    config = getattr(module, "config", None)
-    if config is not None and not _takes_implicit_masks(type(config).__module__):
-        return False
-    return bool(getattr(module, "is_causal", True)) if requested is None else requested
+def by_token(x: Tensor) -> Tensor:
+    """From [batch, head, token, dim] to [batch * token, head, dim]."""
+    return with_whole_rows(x.transpose(1, 2).flatten(0, 1))
 
 
-def _add_bias(mask: torch.Tensor | None, bias: torch.Tensor) -> torch.Tensor:
-    if mask is None:
-        return bias
-    return torch.where(mask, bias, -torch.inf) if mask.dtype == torch.bool else bias + mask
-
-
-def _attention(
-    module: torch.nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None = None,
-    dropout: float = 0.0,
-    scaling: float | None = None,
-    is_causal: bool | None = None,
-    softcap: float | None = None,
-    position_bias: torch.Tensor | None = None,
-    **others: Any,
-) -> tuple[torch.Tensor, None]:
+def _refuse_what_is_missing(dropout: float, others: dict[str, Any]) -> None:
     if dropout > 0:
         raise ValueError("dropout: tkern has none; call model.eval()")
     if others.get("output_attentions"):
@@ -91,27 +36,68 @@ def _attention(
             raise ValueError(
                 f'{name}: tkern cannot run this sparse attention; use attn_implementation="eager"'
             )
+
+
+def _from_array(mask: Tensor, tokens: int, keys: int) -> Visibility:
+    mask = mask.expand(*mask.shape[:-1], keys) if mask.shape[-1] == 1 else mask[..., :keys]
+    return Visibility(tokens, mask=with_whole_rows(mask), is_array=True)
+
+
+def _visibility(mask: Any, causal: bool, batch: int, tokens: int, keys: int) -> Visibility:
+    if mask is None:
+        # The model made no mask, or made it for PyTorch's attention, whose queries are the first tokens.
+        return Visibility(tokens, causal and bool(tokens > 1))
+    if isinstance(mask, Mask) and is_pending(mask):
+        meant = mask.visibility
+        if not meant.by_position and meant.mask is None:
+            return meant
+        if mask.shape == (batch, 1, tokens, keys):
+            return meant
+        return _from_array(mask.visible(), tokens, keys)
+    return _from_array(value_of(mask), tokens, keys)
+
+
+def _add_bias(mask: Tensor | None, bias: Tensor) -> Tensor:
+    if mask is None:
+        return with_whole_rows(bias)
+    return with_whole_rows(torch.where(mask, bias, -torch.inf) if mask.dtype == torch.bool else bias + mask)
+
+
+def attention(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Any = None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    is_causal: bool | None = None,
+    softcap: float | None = None,
+    position_bias: Tensor | None = None,
+    **others: Any,
+) -> tuple[Tensor, None]:
+    _refuse_what_is_missing(dropout, others)
+    sinks = others.get("s_aux", others.get("sinks"))
+    scores: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": sinks}
     _, heads, tokens, _ = query.shape
     batch, _, keys, value_dim = value.shape
     if query.shape[0] != batch:  # learned queries, shared by the batch
         query = query.expand(batch, -1, -1, -1)
-    # Windows and padding always come as a mask. Without one, several queries are the first tokens, since a
-    # static cache has unused slots after them, and a single query sees every key.
-    causal = attention_mask is None and _is_causal(module, is_causal) and bool(tokens > 1)
-    mask = attention_mask if position_bias is None else _add_bias(attention_mask, position_bias)
-    if mask is not None and mask.shape[-1] != keys:
-        mask = mask.expand(*mask.shape[:-1], keys) if mask.shape[-1] == 1 else mask[..., :keys]
+    causal = bool(getattr(module, "is_causal", False) if is_causal is None else is_causal)
+    visibility = _visibility(attention_mask, causal, batch, tokens, keys)
     out = query.new_empty(size=(batch, tokens, heads, value_dim))
-    tkern.attention(
-        with_whole_rows(query),
-        with_whole_rows(key),
-        with_whole_rows(value),
-        None if mask is None else with_whole_rows(mask),
-        causal=causal,
-        scale=scaling,
-        query_start=0 if causal else None,
-        softcap=softcap,
-        sinks=others.get("s_aux", others.get("sinks")),
-        out=out.transpose(1, 2),
-    )
+    kind, plan = visibility.plan()
+    if kind == "ragged" and position_bias is None:
+        used, key_starts, query_starts = plan
+        tkern.ragged_attention(
+            by_token(query), by_token(key[:, :, :used]), by_token(value[:, :, :used]), None,
+            key_starts=key_starts, query_starts=query_starts,
+            causal=visibility.causal, window=visibility.window, out=out.flatten(0, 1), **scores,
+        )  # fmt: skip
+        return out, None
+    options = plan if kind == "options" else {"mask": with_whole_rows(attention_mask.visible())}
+    if position_bias is not None:
+        options = {**options, "mask": _add_bias(options.get("mask"), position_bias)}
+    q, k, v = with_whole_rows(query), with_whole_rows(key), with_whole_rows(value)
+    tkern.attention(q, k, v, out=out.transpose(1, 2), **options, **scores)
     return out, None
