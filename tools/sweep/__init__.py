@@ -1,0 +1,1 @@
+"""Compares every model type in transformers, patched, with its eager attention."""

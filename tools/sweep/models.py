@@ -1,0 +1,137 @@
+"""Small random models of any type, made by shrinking the type's default config."""
+
+import copy
+import importlib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+VOCABULARY = 320
+MAX_PARAMETERS = 60_000_000
+_HEADS = ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT", "SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ")
+_DEPTHS = (
+    "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers depth "
+    "num_encoder_layers encoder_num_hidden_layers decoder_num_hidden_layers"
+)
+# Settings that little else depends on. Windows and chunks are shorter than the prompts.
+_FREE = {
+    "intermediate_size ffn_dim d_ff n_inner encoder_ffn_dim decoder_ffn_dim ffn_hidden_size mlp_dim dff "
+    "moe_intermediate_size shared_expert_intermediate_size intermediate_size_mlp shared_intermediate_size "
+    "expert_ffn_hidden_size dense_intermediate_size": 64,
+    "num_experts num_local_experts n_routed_experts moe_num_experts": 8,
+    "num_experts_per_tok moe_topk moe_k top_k_experts": 2,
+    "n_group topk_group first_k_dense_replace num_kv_shared_layers": 1,
+    "sliding_window attention_chunk_size local_attention": 6,
+    "vocab_size vocab_size_per_layer_input text_vocab_size src_vocab_size tgt_vocab_size": VOCABULARY,
+}
+_WIDTHS = (
+    "hidden_size d_model n_embd embed_dim dim emb_dim embedding_size word_embed_proj_dim out_hidden_size"
+)
+_HEAD_COUNTS = "num_attention_heads n_head n_heads num_heads encoder_attention_heads decoder_attention_heads"
+_HEAD_SIZES = {"head_dim d_kv rotary_dim kv_channels attention_head_dim": 32, "q_lora_rank kv_lora_rank": 32}
+_LEVELS: tuple[dict[str, int], ...] = (
+    {**_FREE, _HEAD_COUNTS: 4, _WIDTHS: 128, **_HEAD_SIZES},
+    {**_FREE, _HEAD_COUNTS: 4, _WIDTHS: 512},
+    {**_FREE, _HEAD_COUNTS: 4, _WIDTHS: 256},
+    _FREE,
+    {},
+)
+
+
+def model_types() -> list[str]:
+    return sorted(transformers.CONFIG_MAPPING.keys())
+
+
+def _model_class(kind: str) -> Any:
+    """One that generates, if there is one."""
+    for mapping in (*(f"MODEL_FOR_{head}_MAPPING_NAMES" for head in _HEADS), "MODEL_MAPPING_NAMES"):
+        name = getattr(modeling_auto, mapping).get(kind)
+        found = name and getattr(transformers, name if isinstance(name, str) else name[0])
+        if found and found.config_class is transformers.CONFIG_MAPPING[kind]:
+            return found
+    config = transformers.CONFIG_MAPPING[kind]
+    module = importlib.import_module(config.__module__.replace("configuration_", "modeling_"))
+    for found in vars(module).values():
+        is_model = inspect.isclass(found) and issubclass(found, transformers.PreTrainedModel)
+        if is_model and found.config_class is config and found.forward is not torch.nn.Module.forward:
+            return found
+    raise LookupError("it is a part of another model, with no class of its own")
+
+
+def _keep_few_layers(settings: dict[str, Any]) -> None:
+    """One of each kind."""
+    for name in _DEPTHS.split():
+        depth = settings.get(name)
+        if not isinstance(depth, int) or depth <= 3:
+            continue
+        lists = {key: x for key, x in settings.items() if isinstance(x, list) and len(x) == depth}
+        kinds = lists.get("layer_types") or lists.get("layers_block_type") or [0] * depth
+        kept = sorted({0, 1, depth - 1, *(kinds.index(kind) for kind in kinds)})
+        if settings.get("num_kv_shared_layers") and len(kept) < depth:
+            kept = sorted({*kept, depth - 2})
+        settings.update({key: [x[at] for at in kept] for key, x in lists.items()}, **{name: len(kept)})
+        settings.pop("per_layer_config", None)
+
+
+def _shrunk(settings: dict[str, Any], sizes: dict[str, int], few_layers: bool) -> dict[str, Any]:
+    small: dict[str, Any] = {
+        key: _shrunk(x, sizes, few_layers) if isinstance(x, dict) and "model_type" in x else x
+        for key, x in settings.items()
+    }
+    if few_layers:
+        _keep_few_layers(small)
+    for names, size in sizes.items():
+        small.update(
+            {key: size for key in names.split() if type(small.get(key)) is int and small[key] > size}
+        )
+    if small.get("num_key_value_heads") and small.get("num_attention_heads") != settings.get(
+        "num_attention_heads"
+    ):
+        small["num_key_value_heads"] = (
+            4 if settings["num_key_value_heads"] == settings["num_attention_heads"] else 2
+        )
+    if _HEAD_COUNTS in sizes and all(type(small.get(key)) is int for key in ("image_size", "patch_size")):
+        small["image_size"] = min(small["image_size"], 8 * small["patch_size"])
+    for key, x in small.items():
+        if sizes and key.endswith(("token_id", "token_index", "padding_idx")) and x is not None:
+            small[key] = x if isinstance(x, int) and x < VOCABULARY else VOCABULARY - 1 - len(key)
+    return small
+
+
+def _make_every_weight_matter(model: Any) -> None:
+    for parameter in model.parameters():
+        if parameter.is_floating_point() and parameter.numel() > 0:
+            fan_in = parameter[0].numel() if parameter.ndim == 4 else max(parameter.shape[-2:], default=1)
+            if parameter.ndim > 1:
+                parameter.normal_(std=fan_in**-0.5)
+            else:
+                parameter.add_(torch.randn_like(parameter) * 0.1)
+
+
+def candidates(kind: str, errors: list[str]) -> Iterator[Any]:
+    """Models with eager attention, the most shrunk first. Adds to `errors` why others could not be built."""
+    model_class, config_class = _model_class(kind), transformers.CONFIG_MAPPING[kind]
+    defaults = config_class().to_dict()
+    tried: list[dict[str, Any]] = []
+    for few_layers in (True, False):
+        for sizes in _LEVELS:
+            try:
+                if (settings := _shrunk(defaults, sizes, few_layers)) in tried:
+                    continue
+                tried.append(copy.deepcopy(settings))
+                config = config_class.from_dict(settings, attn_implementation="eager")
+                with torch.device("meta"):
+                    if model_class(config).num_parameters() > MAX_PARAMETERS:
+                        errors.append("it is too large")
+                        return
+                torch.manual_seed(0)
+                model = model_class(config).float().eval()
+            except Exception as error:
+                errors.append(repr(error))
+                continue
+            _make_every_weight_matter(model)
+            yield model
