@@ -5,6 +5,7 @@ import collections
 import contextlib
 import gc
 import multiprocessing
+import resource
 import sys
 import warnings
 from typing import Any
@@ -20,7 +21,7 @@ from .calls import Call, calls, inputs, with_other_padding
 from .models import candidates, model_types
 
 TOLERANCE = 2e-3  # of an output's largest value
-SECONDS = 300
+SECONDS = 30  # of CPU time for a type; ten times as many may pass
 FAULTS = ("WRONG", "CRASHED")
 # The arguments that tkern.hf refuses, by which its errors start.
 REFUSALS = ("indices:", "block_indices:", "output_attentions:", "dropout:")
@@ -84,17 +85,32 @@ def compare(model: Any, results: dict[str, tuple[Call, list[torch.Tensor]]]) -> 
     return "matches" if attention.called else "matches, with attention of its own", ", ".join(results)
 
 
+def is_chaotic(model: Any, results: dict[str, tuple[Call, list[torch.Tensor]]]) -> bool:
+    """As when a model picks its top few among scores that are all but equal."""
+    for parameter in model.parameters():
+        if parameter.is_floating_point():
+            parameter.mul_(1 + 2e-7 * torch.randn_like(parameter))
+    return compare(model, results)[0] == "WRONG"
+
+
 @torch.no_grad()
 def judge(kind: str, pipe: Any) -> None:
     """Sends a verdict for each stage, so that the last one stands if the process dies."""
+    resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
     pipe.send(("not built", "it took too long, or too much memory"))
     try:
         model, results = eager_results(kind)
     except Exception as error:
-        pipe.send(("not built", str(error)))
+        pipe.send(("has no model" if isinstance(error, ModuleNotFoundError) else "not built", str(error)))
         return
     pipe.send(("CRASHED", "patch raised, or the process died or hung"))
-    pipe.send(compare(tkern.hf.patch(model), results))
+    verdict = compare(tkern.hf.patch(model), results)
+    if verdict[0] == "WRONG" and is_chaotic(tkern.hf.unpatch(model), results):
+        verdict = (
+            "not judged",
+            f"a rounding of the weights changes eager attention's result too; {verdict[1]}",
+        )
+    pipe.send(verdict)
 
 
 def judge_in_a_process(kind: str) -> tuple[str, str]:
@@ -104,7 +120,7 @@ def judge_in_a_process(kind: str) -> tuple[str, str]:
     sender.close()
     verdict = "CRASHED", "the process did not start"
     with contextlib.suppress(EOFError):
-        while receiver.poll(SECONDS):
+        while receiver.poll(10 * SECONDS):
             verdict = receiver.recv()
     process.kill()
     process.join()

@@ -1,5 +1,6 @@
 """The calls on which a model is compared. Each returns the tensors to compare."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -8,6 +9,8 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
+
+import tkern.hf
 
 TOKENS = 14
 Call = Callable[[Any], list[Tensor]]
@@ -39,7 +42,7 @@ def _signals(config: Any, names: Mapping[str, Any]) -> Iterator[dict[str, Tensor
         )
         yield {"input_features": torch.randn(2, 64, bins)}
         yield {"input_features": torch.randn(2, bins, 2 * _setting(config, "max_source_positions", 32))}
-    for name in {"inputs_embeds", "hidden_states"} & set(names):
+    for name in {"inputs_embeds", "hidden_states", "query_embeds"} & set(names):
         yield {name: torch.randn(2, TOKENS, _setting(config, "hidden_size", 128))}
 
 
@@ -69,7 +72,10 @@ def _floats(output: Any) -> list[Tensor]:
 
 
 def _forward(arguments: dict[str, Any], model: Any) -> list[Tensor]:
-    return _floats(model(**arguments))
+    outputs = model(**copy.deepcopy(arguments))  # Some models write to their inputs.
+    if isinstance(outputs, Mapping):  # A few give attention weights unasked, and tkern has none.
+        outputs = [each for name, each in outputs.items() if "attentions" not in name]
+    return _floats(outputs)
 
 
 def with_other_padding(call: Any) -> Call | None:
@@ -86,10 +92,16 @@ def with_other_padding(call: Any) -> Call | None:
 
 
 def _generate(arguments: dict[str, Any], cache: str, model: Any) -> list[Tensor]:
-    given = {name: x for name, x in arguments.items() if name != "decoder_input_ids"}
+    given = {name: x.clone() for name, x in arguments.items() if name != "decoder_input_ids"}
+    if cache == "tkern":
+        ours = model.config.get_text_config(decoder=True)._attn_implementation == "tkern"
+        cache_class = partial(tkern.hf.Cache, format="f32") if ours else transformers.DynamicCache
+        tkern.hf.Cache(model.config)  # raises for a model that it does not serve
+        given["cache"] = cache_class(config=model.config)
     options = transformers.GenerationConfig(
         max_new_tokens=3, do_sample=False, num_beams=1, output_logits=True, return_dict_in_generate=True,
-        cache_implementation=cache, pad_token_id=0, decoder_start_token_id=5, disable_compile=True,
+        cache_implementation=None if "cache" in given else cache,
+        pad_token_id=0, decoder_start_token_id=5, disable_compile=True,
     )  # fmt: skip
     return list(model.generate(**given, generation_config=options).logits)
 
@@ -110,5 +122,6 @@ def calls(model: Any, arguments: dict[str, Any]) -> dict[str, Call]:
     if "logits_to_keep" in names:
         found["logits_to_keep"] = partial(_forward, {**arguments, "logits_to_keep": 3})
     if model.can_generate():
-        found |= {f"{cache} cache": partial(_generate, left, cache) for cache in ("dynamic", "static")}
+        caches = ("dynamic", "static") if model.config.is_encoder_decoder else ("dynamic", "static", "tkern")
+        found |= {f"{cache} cache": partial(_generate, left, cache) for cache in caches}
     return found

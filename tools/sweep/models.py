@@ -3,6 +3,7 @@
 import copy
 import importlib
 import inspect
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,12 @@ _FREE = {
     "sliding_window attention_chunk_size local_attention": 6,
     "vocab_size vocab_size_per_layer_input text_vocab_size src_vocab_size tgt_vocab_size": VOCABULARY,
 }
+# What some default configs leave out, though their model needs it.
+_UNSET = {
+    "vocab_size": VOCABULARY, "pad_token_id": 0, "prediction_length": 4, "moe_intermediate_size": 64,
+    "num_experts": 8, "n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2,
+    "top_k_experts": 2,
+}  # fmt: skip
 _WIDTHS = (
     "hidden_size d_model n_embd embed_dim dim emb_dim embedding_size word_embed_proj_dim out_hidden_size"
 )
@@ -59,22 +66,23 @@ def _model_class(kind: str) -> Any:
         is_model = inspect.isclass(found) and issubclass(found, transformers.PreTrainedModel)
         if is_model and found.config_class is config and found.forward is not torch.nn.Module.forward:
             return found
-    raise LookupError("it is a part of another model, with no class of its own")
+    raise ModuleNotFoundError("it configures a part of another type")
 
 
 def _keep_few_layers(settings: dict[str, Any]) -> None:
     """One of each kind."""
     for name in _DEPTHS.split():
         depth = settings.get(name)
-        if not isinstance(depth, int) or depth <= 3:
+        if not isinstance(depth, int) or depth <= 2:
             continue
         lists = {key: x for key, x in settings.items() if isinstance(x, list) and len(x) == depth}
         kinds = lists.get("layer_types") or lists.get("layers_block_type") or [0] * depth
-        kept = sorted({0, 1, depth - 1, *(kinds.index(kind) for kind in kinds)})
+        kept = sorted({0, 1 if lists else 0, depth - 1, *(kinds.index(kind) for kind in kinds)})
         if settings.get("num_kv_shared_layers") and len(kept) < depth:
             kept = sorted({*kept, depth - 2})
         settings.update({key: [x[at] for at in kept] for key, x in lists.items()}, **{name: len(kept)})
-        settings.pop("per_layer_config", None)
+        for derived in ("per_layer_config", "out_features", "out_indices", "stage_names"):
+            settings.pop(derived, None)
 
 
 def _shrunk(settings: dict[str, Any], sizes: dict[str, int], few_layers: bool) -> dict[str, Any]:
@@ -94,6 +102,17 @@ def _shrunk(settings: dict[str, Any], sizes: dict[str, int], few_layers: bool) -
         small["num_key_value_heads"] = (
             4 if settings["num_key_value_heads"] == settings["num_attention_heads"] else 2
         )
+    if sizes:
+        small.update({key: size for key, size in _UNSET.items() if key in small and small[key] is None})
+    for key, x in settings.items():  # A width that was the model's stays so.
+        is_width = key.endswith(("_dim", "_size", "_channels")) and not re.search(
+            "head|image|vocab|window|chunk", key
+        )
+        if is_width and type(x) is int and x == small.get(key) == settings.get("hidden_size"):
+            small[key] = small["hidden_size"]
+    if all(type(small.get(key)) is int for key in ("mamba_n_heads", "mamba_d_head", "mamba_expand")):
+        inner = small.get("mamba_d_ssm") or small["mamba_expand"] * small["hidden_size"]
+        small["mamba_n_heads"] = inner // small["mamba_d_head"]
     if _HEAD_COUNTS in sizes and all(type(small.get(key)) is int for key in ("image_size", "patch_size")):
         small["image_size"] = min(small["image_size"], 8 * small["patch_size"])
     for key, x in small.items():
@@ -109,7 +128,7 @@ def _make_every_weight_matter(model: Any) -> None:
             if parameter.ndim > 1:
                 parameter.normal_(std=fan_in**-0.5)
             else:
-                parameter.add_(torch.randn_like(parameter) * 0.1)
+                parameter.add_(torch.randn_like(parameter) * 0.1 * parameter.where(parameter != 0, 1))
 
 
 def candidates(kind: str, errors: list[str]) -> Iterator[Any]:
