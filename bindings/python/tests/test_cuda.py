@@ -4,6 +4,7 @@ import accuracy
 import pytest
 import torch
 from test_hf import MODELS, assert_same_generation, assert_same_logits, prompts, random_model
+from test_hf_serving import SMALL, check_generate_batch
 
 import tkern
 import tkern.hf
@@ -60,3 +61,16 @@ def test_patched_models_agree_with_eager_attention(kind):
         inputs = {name: tensor.cuda() for name, tensor in prompts(padded=True).items()}
         assert_same_logits(model, reference, inputs)
         assert_same_generation(model, reference, inputs, "dynamic")
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "gemma2"])
+def test_the_compressed_cache_and_continuous_batching_agree_with_eager_attention(kind):
+    with torch.no_grad():
+        reference, model = random_model(kind).cuda(), tkern.hf.patch(random_model(kind).cuda())
+        inputs = {name: tensor.cuda() for name, tensor in prompts(padded=True).items()}
+        options = {"max_new_tokens": 120, "do_sample": False, "num_beams": 2}
+        cache = tkern.hf.Cache(model.config, format="f32")
+        assert torch.equal(
+            model.generate(**inputs, **options, cache=cache), reference.generate(**inputs, **options)
+        )
+        check_generate_batch(kind, "cuda", **SMALL)

@@ -7,7 +7,7 @@ from test_hf import assert_same_logits, prompts, random_model
 from transformers import masking_utils
 
 import tkern.hf
-from tkern.hf import _visibility
+from tkern.hf import _stock, _visibility
 
 GEMMA4 = {
     "num_hidden_layers": 4,
@@ -95,6 +95,18 @@ def test_padding_and_windows_arrive_without_a_dense_mask(pattern, as_on_a_gpu, d
         assert not dense_masks or (pattern, padding) == ("chunks", "hole")
 
 
+@pytest.mark.parametrize("pattern", ["causal", "window", "two sides", "last queries"])
+def test_the_prompts_that_are_left_to_pytorch_agree(pattern, monkeypatch):
+    monkeypatch.setattr(_stock, "is_faster", lambda *call: True)
+    monkeypatch.setattr(tkern, "attention", None)
+    (model, reference), tokens = pair(pattern), torch.randint(1, 99, (2, 21))
+    for padded in (False, True):
+        assert_same_logits(model, reference, prompts(padded), 1e-3)
+    if pattern != "two sides":
+        cache = transformers.StaticCache(model.config, 30)
+        assert_close(in_steps(model, tokens, torch.ones_like(tokens), cache), reference(tokens).logits)
+
+
 @pytest.mark.parametrize("pattern", ["causal", "window", "last queries"])
 def test_packed_sequences_arrive_as_ranges(pattern, dense_masks):
     tokens = torch.randint(1, 99, (2, 12))
@@ -111,6 +123,22 @@ def test_a_decoder_that_is_causal_by_its_mask_alone_stays_causal():
     model, tokens = transformers.PegasusXModel(config).eval(), torch.randint(1, 99, (1, 12))
     expected = model(tokens, decoder_input_ids=tokens).last_hidden_state
     assert_close(tkern.hf.patch(model)(tokens, decoder_input_ids=tokens).last_hidden_state, expected)
+
+
+def test_no_mask_hides_nothing_even_in_a_layer_that_calls_itself_causal():
+    """BridgeTower's cross-modal layers are such."""
+    layer, q = torch.nn.Module(), torch.randn(1, 1, 5, 8)
+    layer.is_causal, attention = True, transformers.AttentionInterface()["tkern"]
+    for asked in (None, True):
+        expected = torch.nn.functional.scaled_dot_product_attention(q, q, q, is_causal=bool(asked))
+        assert_close(attention(layer, q, q, q, None, is_causal=asked)[0].transpose(1, 2), expected)
+
+
+def test_masks_that_an_unpatched_parent_dropped_are_missed():
+    model = random_model("qwen3", "sdpa")
+    tkern.hf.patch(model.model)
+    with pytest.raises(ValueError, match="patch the whole model"):
+        model.generate(**prompts(False), max_new_tokens=4, cache_implementation="static")
 
 
 def test_an_audio_tower_that_reshapes_its_mask_agrees():

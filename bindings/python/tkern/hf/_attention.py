@@ -7,23 +7,15 @@ from torch import Tensor
 
 import tkern
 
+from . import _batching, _pages, _stock
 from ._deferred import is_pending, value_of
 from ._mask import Mask
+from ._tensors import by_token, is_sharded, with_bias, with_whole_rows
 from ._visibility import Visibility
 
 NAME = "tkern"
 # Sparse attention, which models leave to any implementation that they do not know.
 _REFUSED = ("indices", "block_indices")
-
-
-def with_whole_rows(x: Tensor) -> Tensor:
-    """Copies only a tensor whose last axis is not contiguous."""
-    return x if x.stride(-1) == 1 else x.contiguous()
-
-
-def by_token(x: Tensor) -> Tensor:
-    """From [batch, head, token, dim] to [batch * token, head, dim]."""
-    return with_whole_rows(x.transpose(1, 2).flatten(0, 1))
 
 
 def _refuse_what_is_missing(dropout: float, others: dict[str, Any]) -> None:
@@ -43,24 +35,25 @@ def _from_array(mask: Tensor, tokens: int, keys: int) -> Visibility:
     return Visibility(tokens, mask=with_whole_rows(mask), is_array=True)
 
 
-def _visibility(mask: Any, causal: bool, batch: int, tokens: int, keys: int) -> Visibility:
-    if mask is None:
-        # The model made no mask, or made it for PyTorch's attention, whose queries are the first tokens.
-        return Visibility(tokens, causal and bool(tokens > 1))
+def _without_mask(module: Any, is_causal: bool | None, tokens: int, keys: int) -> Visibility:
+    """Eager attention then hides nothing, whatever `module.is_causal` says. A caller may still ask."""
+    if is_causal is None and keys > tokens > 1 and getattr(module, "is_causal", False):
+        raise ValueError(
+            "attention_mask: is missing for a causal layer with more keys than queries, as when a model "
+            "makes masks for sdpa and only a part of it is patched; patch the whole model"
+        )
+    return Visibility(tokens, bool(is_causal) and bool(tokens > 1))
+
+
+def _visibility(mask: Any, batch: int, tokens: int, keys: int) -> Visibility:
     if isinstance(mask, Mask) and is_pending(mask):
         meant = mask.visibility
         if not meant.by_position and meant.mask is None:
             return meant
         if mask.shape == (batch, 1, tokens, keys):
             return meant
-        return _from_array(mask.visible(), tokens, keys)
+        return _from_array(mask.kept_visible(), tokens, keys)
     return _from_array(value_of(mask), tokens, keys)
-
-
-def _add_bias(mask: Tensor | None, bias: Tensor) -> Tensor:
-    if mask is None:
-        return with_whole_rows(bias)
-    return with_whole_rows(torch.where(mask, bias, -torch.inf) if mask.dtype == torch.bool else bias + mask)
 
 
 def attention(
@@ -78,15 +71,32 @@ def attention(
 ) -> tuple[Tensor, None]:
     _refuse_what_is_missing(dropout, others)
     sinks = others.get("s_aux", others.get("sinks"))
+    if sinks is not None and is_sharded(sinks):
+        sinks = sinks.to_local()
     scores: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": sinks}
+    if _batching.is_batch(others):
+        if position_bias is not None:
+            raise ValueError("position_bias: tkern cannot add one in continuous batching")
+        return _batching.attend(module, query, key, value, others, scores), None
     _, heads, tokens, _ = query.shape
     batch, _, keys, value_dim = value.shape
     if query.shape[0] != batch:  # learned queries, shared by the batch
         query = query.expand(batch, -1, -1, -1)
-    causal = bool(getattr(module, "is_causal", False) if is_causal is None else is_causal)
-    visibility = _visibility(attention_mask, causal, batch, tokens, keys)
+    if attention_mask is None:
+        visibility = _without_mask(module, is_causal, tokens, keys)
+    else:
+        visibility = _visibility(attention_mask, batch, tokens, keys)
+    is_paged = _pages.are_stored(key, value)
+    kind, plan = visibility.plain_plan() if is_paged else visibility.plan()
+    if not is_paged and softcap is None and sinks is None:
+        has_array = (
+            kind == "dense"
+            or position_bias is not None
+            or (kind == "options" and plan.get("mask") is not None)
+        )
+        if _stock.is_faster(query, key, value, visibility, has_array):
+            return _stock.attend(query, key, value, attention_mask, visibility, scaling, position_bias), None
     out = query.new_empty(size=(batch, tokens, heads, value_dim))
-    kind, plan = visibility.plan()
     if kind == "ragged" and position_bias is None:
         used, key_starts, query_starts = plan
         tkern.ragged_attention(
@@ -95,9 +105,12 @@ def attention(
             causal=visibility.causal, window=visibility.window, out=out.flatten(0, 1), **scores,
         )  # fmt: skip
         return out, None
-    options = plan if kind == "options" else {"mask": with_whole_rows(attention_mask.visible())}
+    options = plan if kind == "options" else {"mask": with_whole_rows(attention_mask.kept_visible())}
     if position_bias is not None:
-        options = {**options, "mask": _add_bias(options.get("mask"), position_bias)}
-    q, k, v = with_whole_rows(query), with_whole_rows(key), with_whole_rows(value)
+        options = {**options, "mask": with_bias(options.get("mask"), position_bias)}
+    if is_paged:
+        _pages.attend(query, key, out, **{"causal": False, **options}, **scores)
+        return out, None
+    q, k, v = with_whole_rows(query), with_whole_rows(value_of(key)), with_whole_rows(value_of(value))
     tkern.attention(q, k, v, out=out.transpose(1, 2), **options, **scores)
     return out, None

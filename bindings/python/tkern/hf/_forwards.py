@@ -9,14 +9,16 @@ from torch import Tensor, nn
 import tkern
 
 from .._rows import Activation
-from ._attention import with_whole_rows
+from ._tensors import is_sharded, with_whole_rows
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _fits(x: Tensor, *others: Tensor) -> bool:
-    """Mixed types, as under autocast, follow PyTorch's promotion rules and so stay with the original code."""
-    return x.dtype in _FLOATS and 1 <= x.ndim <= 4 and all(other.dtype == x.dtype for other in others)
+    """Mixed types, as under autocast, and DTensors follow PyTorch's rules and stay with the original."""
+    if x.dtype not in _FLOATS or not 1 <= x.ndim <= 4 or is_sharded(x):
+        return False
+    return all(other.dtype == x.dtype and not is_sharded(other) for other in others)
 
 
 def is_observed(module: nn.Module) -> bool:
@@ -36,13 +38,13 @@ def norm(self: Any, hidden_states: Tensor) -> Any:
 
 
 def offset_norm(self: Any, x: Tensor) -> Any:
-    if not _fits(x) or self.weight.shape != x.shape[-1:]:
+    if not _fits(x) or is_sharded(self.weight) or self.weight.shape != x.shape[-1:]:
         return type(self).forward(self, x)
     return tkern.rms_norm(with_whole_rows(x), self.weight, eps=self.eps, weight_offset=1.0)
 
 
 def gated_norm(self: Any, hidden_states: Tensor, gate: Tensor) -> Any:
-    if not _fits(hidden_states, gate) or gate.shape != hidden_states.shape:
+    if not _fits(hidden_states, gate) or is_sharded(self.weight) or gate.shape != hidden_states.shape:
         return type(self).forward(self, hidden_states, gate)
     x, gate = with_whole_rows(hidden_states), with_whole_rows(gate)
     return tkern.gated_rms_norm(x, gate, self.weight, eps=self.variance_epsilon)

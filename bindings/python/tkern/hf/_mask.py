@@ -23,6 +23,13 @@ class Mask(Deferred):
 
     visibility: Visibility
     visible: Callable[[], Tensor]
+    _visible: Tensor | None
+
+    def kept_visible(self) -> Tensor:
+        """As booleans, made once for all layers."""
+        if self._visible is None:
+            self._visible = self.visible()
+        return self._visible
 
     def compute(self) -> Tensor:
         return _additive(self.visible(), self.dtype)
@@ -70,7 +77,7 @@ def _mask(
     if not torch.compiler.is_dynamo_compiling() and (is_fake_tensor(blank) or torch.jit.is_tracing()):
         return _additive(visible(), dtype)  # These tracers have no room for a subclass.
     mask = blank.expand(shape).as_subclass(Mask)
-    mask.computed, mask.visibility, mask.visible = None, visibility, visible
+    mask.computed, mask._visible, mask.visibility, mask.visible = None, None, visibility, visible
     return mask
 
 

@@ -62,12 +62,18 @@ class Visibility:
             self._plan = self._make_plan()
         return self._plan
 
+    def plain_plan(self) -> tuple[str, Any]:
+        """A plan that has no lengths or ranges of its own."""
+        return (
+            ("options", {**self.options(), "mask": self.mask}) if self.segments is None else ("dense", None)
+        )
+
     def _make_plan(self) -> tuple[str, Any]:
         is_padding = (
             not self.is_array and self.mask is not None and self.mask.shape[2] == 1 and self.tokens > 1
         )
         if self.segments is None and not (is_padding and not is_tracing(self.mask)):
-            return "options", {**self.options(), "mask": self.mask}
+            return self.plain_plan()
         kept = None if self.mask is None else self.mask[:, 0, 0]
         used = int(self.first_query) + self.tokens
         if kept is not None:
@@ -78,7 +84,7 @@ class Visibility:
             # Ranges copy K and V, which only a whole prompt repays.
             left_padded = self.causal and self.chunk is None and self.first_query == 0 and steps.min() >= 0
             if self.segments is None and not (left_padded and masks_are_slow(kept.device)):
-                return "options", {**self.options(), "mask": self.mask}
+                return self.plain_plan()
             if ((steps > 0).sum(1) > 1).any():
                 return "dense", None
         segments: Any = torch.zeros_like(seen, dtype=torch.long) if self.segments is None else self.segments

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 # From this many queries on, matrix products decide the time. Below it, reading K and V does.
-_PREFILL_QUERIES = 32
+PREFILL_QUERIES = 32
 
 _CPU = torch.cpu.get_capabilities()
-_HAS_MATRIX_INSTRUCTIONS = {
+HAS_MATRIX_INSTRUCTIONS = {
     torch.bfloat16: any(_CPU.get(name) for name in ("amx_bf16", "avx512_bf16", "bf16")),
     torch.float16: bool(_CPU.get("amx_fp16")),
 }
@@ -16,9 +16,9 @@ _HAS_MATRIX_INSTRUCTIONS = {
 def _is_faster_on_the_cpu(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
     queries, keys, is_f32 = query.shape[2], key.shape[2], query.dtype == torch.float32
     products = query.numel() * keys
-    if queries < _PREFILL_QUERIES:  # PyTorch is quick on f32 that stays in the cache.
+    if queries < PREFILL_QUERIES:  # PyTorch is quick on f32 that stays in the cache.
         return products // max(queries, 1) < (1 << 20 if is_f32 else 1 << 17)
-    if _HAS_MATRIX_INSTRUCTIONS.get(query.dtype) or products < 1 << 21:
+    if HAS_MATRIX_INSTRUCTIONS.get(query.dtype) or products < 1 << 21:
         return True
     is_bias = mask is not None and mask.is_floating_point() and mask.shape[-3:-1] == query.shape[1:3]
     return is_bias or (is_f32 and min(queries, 2 * keys) < 128)
@@ -26,7 +26,7 @@ def _is_faster_on_the_cpu(query: Tensor, key: Tensor, mask: Tensor | None) -> bo
 
 def _is_faster_on_cuda(query: Tensor, key: Tensor) -> bool:
     """A call from Python takes longer to launch, so the kernel must be long enough to hide that."""
-    if query.shape[2] < _PREFILL_QUERIES:
+    if query.shape[2] < PREFILL_QUERIES:
         return key.numel() < 1 << 25
     is_tuned = query.dtype != torch.float32 and torch.cuda.get_device_properties(query.device).major == 9
     return not is_tuned or query.numel() * key.shape[2] < 1 << 34

@@ -1,0 +1,25 @@
+"""From the layouts of transformers' tensors to the kernels'."""
+
+import torch
+from torch import Tensor
+
+
+def with_whole_rows(x: Tensor) -> Tensor:
+    """Copies only a tensor whose last axis is not contiguous."""
+    return x if x.stride(-1) == 1 else x.contiguous()
+
+
+def by_token(x: Tensor) -> Tensor:
+    """From [batch, head, token, dim] to [batch * token, head, dim]."""
+    return with_whole_rows(x.transpose(1, 2).flatten(0, 1))
+
+
+def with_bias(mask: Tensor | None, bias: Tensor) -> Tensor:
+    if mask is None:
+        return with_whole_rows(bias)
+    return with_whole_rows(torch.where(mask, bias, -torch.inf) if mask.dtype == torch.bool else bias + mask)
+
+
+def is_sharded(x: Tensor) -> bool:
+    """Whether it is a DTensor, without importing torch.distributed."""
+    return hasattr(x, "placements")
