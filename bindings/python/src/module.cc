@@ -50,8 +50,8 @@ void define_settings(nb::module_& module) {
       "Forces an instruction set, while no kernel is running; \"\" returns to the best.");
 }
 
-/// A forked child has none of its parent's threads, yet GNU OpenMP would wait for them. So the thread that
-/// forks lets its pool go first, and each process starts another when it needs one.
+/// tkern's executor survives a fork, but in the child PyTorch would wait for the threads that tkern started.
+/// So the thread that forks lets its pool go first, and each process starts another when it needs one.
 void release_threads_before_fork() {
   const nb::object at_fork = nb::getattr(nb::module_::import_("os"), "register_at_fork", nb::none());
   if (at_fork.is_none()) return;  // Windows
