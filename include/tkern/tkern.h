@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tkern/activation.h"
+#include "tkern/append_slots.h"
 #include "tkern/attention.h"
 #include "tkern/hadamard.h"
 #include "tkern/kv_cache.h"

@@ -223,6 +223,23 @@ void write_or_prepare(Call& call) {
   });
 }
 
+void append_slots(Call& call) {
+  const int64_t sequences = call.count(5), pages = sequences + call.size(4), page_size = call.size(20);
+  const int64_t entries = call.flag() ? call.size(4) : 0,
+                capacity = std::max<int64_t>(entries, 1) * page_size;
+  const int64_t tokens = call.between(0, capacity);
+  const tkern_view table = entries == 0 ? tkern_view{} : call.indices({sequences, entries}, 0, pages - 1);
+  const tkern_view lengths = call.indices({sequences}, 0, capacity - tokens);
+  const tkern_view slots = call.output(TKERN_I32, {sequences, tokens});
+  const tkern_view positions = call.flag() ? call.output(TKERN_I64, {sequences, tokens}) : tkern_view{};
+  const tkern_view new_lens =
+      call.flag() ? call.output_or_in_place(lengths, TKERN_I32, {sequences}) : tkern_view{};
+  const int64_t given_pages = call.integer(pages), given_size = call.integer(page_size);
+  call.run([&] {
+    return tkern_append_slots(given_pages, given_size, table, lengths, slots, positions, new_lens, nullptr);
+  });
+}
+
 void copy_within_cache(Call& call) {
   const int64_t pages = call.size(6), heads = call.size(3), page_size = call.size(20);
   const tkern_pages* k = call.pages({pages, heads, page_size, call.size(140)}, Use::output);
@@ -244,8 +261,9 @@ void copy_within_cache(Call& call) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t count) {
   using namespace fuzz;
-  constexpr void (*kOperations[])(Call&) = {norms,      gates, softmax, hadamard,         linear,
-                                            rope_table, rope,  convert, write_or_prepare, copy_within_cache};
+  constexpr void (*kOperations[])(Call&) = {norms,       gates, softmax, hadamard,         linear,
+                                            rope_table,  rope,  convert, write_or_prepare, copy_within_cache,
+                                            append_slots};
   Call call(bytes, count);
   kOperations[call.between(0, std::ssize(kOperations) - 1)](call);
   return 0;

@@ -134,6 +134,12 @@ Status convert(const ConstAnyView& source, const AnyView& target, const ConvertO
   return TKERN_RUN(convert, source, target, options);
 }
 
+Status append_slots(int64_t pages, int64_t page_size, const ConstAnyView& block_table,
+                    const ConstAnyView& kv_lens, const AnyView& slots, const AnyView& positions,
+                    const AnyView& new_lens) {
+  return TKERN_RUN(append_slots, pages, page_size, block_table, kv_lens, slots, positions, new_lens);
+}
+
 Status copy_within_cache(detail::CopyUnit unit, const Pages& k_pages, const Pages& v_pages,
                          const ConstAnyView& sources, const ConstAnyView& targets) {
   return TKERN_RUN(copy_within_cache, unit, k_pages, v_pages, sources, targets);

@@ -33,6 +33,9 @@ Status merge_attention(const AttentionPart* parts, int64_t count, const AnyView&
 Status write_kv(const ConstAnyView& k, const ConstAnyView& v, const Pages& k_pages, const Pages& v_pages,
                 const ConstAnyView& slots, const KvWriteOptions& options = {});
 Status convert(const ConstAnyView& source, const AnyView& target, const ConvertOptions& options = {});
+Status append_slots(int64_t pages, int64_t page_size, const ConstAnyView& block_table,
+                    const ConstAnyView& kv_lens, const AnyView& slots, const AnyView& positions,
+                    const AnyView& new_lens);
 Status copy_within_cache(detail::CopyUnit unit, const Pages& k_pages, const Pages& v_pages,
                          const ConstAnyView& sources, const ConstAnyView& targets);
 

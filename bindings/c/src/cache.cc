@@ -60,6 +60,15 @@ tkern_status tkern_write_kv(tkern_view k, tkern_view v, const tkern_pages* k_pag
   });
 }
 
+tkern_status tkern_append_slots(int64_t pages, int64_t page_size, tkern_view block_table, tkern_view kv_lens,
+                                tkern_view slots, tkern_view positions, tkern_view new_lens,
+                                const tkern_executor* executor) {
+  return call(executor, [&](const auto& backend) {
+    return seam::append_slots(backend, pages, page_size, from(block_table), from(kv_lens), from(slots),
+                              from(positions), from(new_lens));
+  });
+}
+
 tkern_status tkern_copy_pages(const tkern_pages* k_pages, const tkern_pages* v_pages, tkern_view sources,
                               tkern_view targets, const tkern_executor* executor) {
   return copy_units(detail::CopyUnit::page, k_pages, v_pages, sources, targets, executor);

@@ -107,6 +107,14 @@ TEST_F(CAttention, HintsReachTheChecks) {
   EXPECT_STREQ(call().message, "precision: must be exact or fast");
 }
 
+TEST_F(CAttention, AppendSlotsMatchesCpp) {
+  const Array table({2, 0, 1, 3}, 2, 2), lengths({3, 1}, 2);
+  Array slots(Format::i32, 2, 3), positions(Format::i32, 2, 3), new_lens(Format::i32, 2);
+  EXPECT_SAME(tkern_append_slots(4, 4, table.c, lengths.c, slots.c, positions.c, new_lens.c, nullptr),
+              append_slots(4, 4, table.cpp, lengths.cpp, slots.cpp, positions.cpp, new_lens.cpp), &slots,
+              &positions, &new_lens);
+}
+
 TEST_F(CAttention, CopiesMatchCpp) {
   Array k(3, 2, 4, 8), v(3, 2, 4, 8);
   const Array sources({0, 1}, 2), targets({1, 2}, 2);

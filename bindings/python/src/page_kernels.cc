@@ -17,6 +17,14 @@ void write_kv(Call& call) {
   });
 }
 
+void append_slots(Call& call) {
+  const int64_t pages = call.integer("pages"), page_size = call.integer("page_size");
+  const AnyView table = call.optional_input("block_table"), kv_lens = call.input("kv_lens");
+  const AnyView slots = call.output("slots"), positions = call.output("positions");
+  call.run(TKERN_OPERATION(append_slots), pages, page_size, table, kv_lens, slots, positions,
+           call.output("new_lens"));
+}
+
 template <detail::CopyUnit Unit>
 void copy_within_cache(Call& call) {
   PageArgument k_pages = read_pages(call, "k_pages", Access::write);
@@ -76,6 +84,10 @@ void decode_step(Call& call) {
 
 void define_page_kernels(nb::module_& module) {
   define(module, "write_kv(Tensor k, Tensor? v, Stored! k_pages, Stored!? v_pages, Tensor slots)", write_kv);
+  define(module,
+         "append_slots(SymInt pages, SymInt page_size, Tensor? block_table, Tensor kv_lens, Tensor! slots, "
+         "Tensor! positions, Tensor! new_lens)",
+         append_slots);
   const std::string copy = "(Stored! k_pages, Stored!? v_pages, Tensor sources, Tensor targets)";
   define(module, "copy_pages" + copy, copy_within_cache<detail::CopyUnit::page>);
   define(module, "copy_slots" + copy, copy_within_cache<detail::CopyUnit::slot>);

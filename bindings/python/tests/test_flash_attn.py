@@ -164,9 +164,9 @@ def test_decoding_continues_a_prefill(dtype, tolerance):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        (lambda: {"cache_seqlens": ints([7, 1])}, "do not fit in 8 slots"),
+        (lambda: {"cache_seqlens": ints([7, 1])}, "do not fit in its 8 slots"),
         (lambda: {"cache_seqlens": 7}, "do not fit"),
-        (lambda: {"cache_seqlens": ints([-1, 1])}, "cache_seqlens: holds -1"),
+        (lambda: {"cache_seqlens": ints([-1, 1])}, "the negative length -1"),
         (lambda: {"cache_seqlens": None}, "cache_seqlens: must say"),
         (lambda: {"cache_batch_idx": ints([0, 2])}, "cache_batch_idx: holds 2"),
         (lambda: {"cache_batch_idx": ints([0, -1])}, "cache_batch_idx: holds -1"),

@@ -9,7 +9,16 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ._attention import Block, attention, block_attention, paged_attention, ragged_attention
-from ._cache import copy_pages, copy_slots, decode_step, mix_pages, prepare_attention, score_pages, write_kv
+from ._cache import (
+    append_slots,
+    copy_pages,
+    copy_slots,
+    decode_step,
+    mix_pages,
+    prepare_attention,
+    score_pages,
+    write_kv,
+)
 from ._core import (
     BlockList,
     PageList,
@@ -29,12 +38,12 @@ from ._rows import add_rms_norm, gated_activation, gated_rms_norm, hadamard, lin
 __version__ = "0.1.0"
 
 __all__ = [
-    "FORMATS", "Block", "BlockList", "PageList", "Quantized", "Trace", "add_rms_norm", "attention",
-    "block_attention", "built_with_cuda", "copy_pages", "copy_slots", "decode_step", "dequantize",
-    "gated_activation", "gated_rms_norm", "get_num_threads", "hadamard", "linear", "merge_attention",
-    "mix_pages", "paged_attention", "prepare_attention", "quantize", "ragged_attention", "rms_norm", "rope",
-    "rope_qk", "rope_table", "row_bytes", "score_pages", "set_num_threads", "set_simd_target", "simd_target",
-    "softmax", "swiglu", "write_kv",
+    "FORMATS", "Block", "BlockList", "PageList", "Quantized", "Trace", "add_rms_norm", "append_slots",
+    "attention", "block_attention", "built_with_cuda", "copy_pages", "copy_slots", "decode_step",
+    "dequantize", "gated_activation", "gated_rms_norm", "get_num_threads", "hadamard", "linear",
+    "merge_attention", "mix_pages", "paged_attention", "prepare_attention", "quantize", "ragged_attention",
+    "rms_norm", "rope", "rope_qk", "rope_table", "row_bytes", "score_pages", "set_num_threads",
+    "set_simd_target", "simd_target", "softmax", "swiglu", "write_kv",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

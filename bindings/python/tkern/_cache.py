@@ -20,6 +20,25 @@ def write_kv(k: Array, v: Array | None, k_pages: Pages, v_pages: Pages | None, s
     library.kernels(k).write_kv(k, v, k_pages, v_pages, as_indices(library, k, slots, "slots"))
 
 
+def append_slots(
+    kv_lens: Indices, tokens: int, pages: int, page_size: int, block_table: Indices | None = None
+) -> tuple[Any, Any, Any]:
+    """Where each sequence's next `tokens` tokens go in a cache of `pages` pages: (slots, positions, lengths).
+
+    The first two are [sequence, token]; flattened, they are what write_kv and prepare_attention take. Without
+    a `block_table`, sequence s has page s, as in a dense cache.
+    """
+    lengths = as_indices(NUMPY, None, kv_lens, "kv_lens")
+    library = library_of(lengths, "kv_lens")
+    if tokens < 0:
+        raise ValueError(f"tokens: must not be negative, not {tokens}")
+    shape = (shape_of(lengths, "kv_lens", 1)[0], tokens)
+    results = library.empty(lengths, shape), library.empty(lengths, shape), library.empty_like(lengths)
+    table = as_indices(library, lengths, block_table, "block_table")
+    library.kernels(lengths).append_slots(pages, page_size, table, lengths, *results)
+    return results
+
+
 def _copy(kernel: str, k_pages: Pages, v_pages: Pages | None, sources: Indices, targets: Indices) -> None:
     like: Any = k_pages[0] if isinstance(k_pages, (list, tuple)) and k_pages else k_pages
     if isinstance(like, Quantized):

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "tkern/seam/append_slots.h"
 #include "tkern/seam/attention.h"
 #include "tkern/seam/cache.h"
 #include "tkern/seam/page_copy.h"
@@ -87,6 +88,12 @@ TKERN_FN Status check_write_kv(const ConstAnyView& k, const ConstAnyView& v, con
                                const detail::Pages& v_pages, const ConstAnyView& slots,
                                const KvWriteOptions& options = {}) {
   return detail::seam::write_kv(detail::seam::TableChecker{}, k, v, k_pages, v_pages, slots, options);
+}
+
+TKERN_FN Status check_append_slots(int64_t pages, int64_t page_size, const ConstAnyView& block_table,
+                                   const ConstAnyView& kv_lens, const AnyView& slots) {
+  return detail::seam::append_slots(detail::seam::TableChecker{}, pages, page_size, block_table, kv_lens,
+                                    slots, AnyView{}, AnyView{});
 }
 
 TKERN_FN Status check_copy_pages(const detail::Pages& k_pages, const detail::Pages& v_pages,

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "tkern/cuda/activation.cuh"
+#include "tkern/cuda/append_slots.cuh"
 #include "tkern/cuda/attention.cuh"
 #include "tkern/cuda/checks.h"
 #include "tkern/cuda/hadamard.cuh"

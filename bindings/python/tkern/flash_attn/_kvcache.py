@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._cache import prepare_attention, write_kv
+from .._cache import append_slots, prepare_attention, write_kv
 from .._rope import rope
 from ._shared import attend_batch, is_on_host, rows, slopes_by_sequence, translate
+
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _for_each_sequence(values: Any, name: str, q: Tensor, rank: int = 1) -> Tensor:
@@ -22,57 +25,56 @@ def _for_each_sequence(values: Any, name: str, q: Tensor, rank: int = 1) -> Tens
     return indices if indices.dtype in (torch.int32, torch.int64) else indices.long()
 
 
-def _check_range(values: Tensor, name: str, last: int) -> None:
-    if values.numel() > 0:
-        for value in map(int, values.aminmax()):
-            if not 0 <= value <= last:
-                raise ValueError(f"{name}: holds {value}, outside the range 0 to {last}")
+def _check_query(q: Tensor, k_cache: Tensor, slopes: Tensor | None) -> None:
+    """What attention would refuse only after the cache is written."""
+    (_, _, heads, dim), (_, _, kv_heads, key_dim) = q.shape, k_cache.shape
+    if dim != key_dim:
+        raise ValueError(f"q: has head size {dim}, but k_cache has {key_dim}")
+    if kv_heads == 0 or heads % kv_heads != 0:
+        raise ValueError(f"q: its {heads} heads must be a multiple of the {kv_heads} KV heads")
+    for name, each in (("q", q), ("alibi_slopes", slopes)):
+        if each is not None and (each.dtype not in _FLOATS or each.device != k_cache.device):
+            raise ValueError(f"{name}: must be float32, float16 or bfloat16, and on {k_cache.device}")
+        if each is not None and each.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"{name}: requires gradients, but tkern has no backward pass")
 
 
-def _slots(positions: Tensor, table: Tensor | None, page_size: int) -> Tensor:
-    """Where tokens at `positions` [batch, token] go. On a GPU nothing has checked that they fit."""
-    if table is None:
-        firsts = torch.arange(0, len(positions) * page_size, page_size, device=positions.device)[:, None]
-        return (firsts + positions).masked_fill_(positions >= page_size, -1).flatten()
-    entries = positions // page_size
-    pages = table.gather(1, entries.long().clamp(max=table.shape[1] - 1))
-    slots = torch.add(positions % page_size, pages.long(), alpha=page_size)
-    return slots.masked_fill_(entries >= table.shape[1], -1).flatten()
+def _check_pages(table: Tensor, name: str, cache: Tensor, ends: Tensor, reach: int | None) -> None:
+    """The same for a table on the host. Only each sequence's last `reach` keys need their pages."""
+    pages, page_size = cache.shape[:2]
+    ids, lengths = table.numpy(), ends.numpy()[:, None]
+    if ids.size == 0 or (ids.min() >= 0 and ids.max() < pages):
+        return
+    firsts = np.arange(ids.shape[1]) * page_size
+    needed = (firsts < lengths) & (True if reach is None else firsts + page_size > lengths - reach)
+    wrong = ids[needed & ((ids < 0) | (ids >= pages))]
+    if wrong.size > 0:
+        raise ValueError(f"{name}: holds {wrong[0]}, outside the range 0 to {pages - 1}")
 
 
-def _append(
+def _write(
     q: Tensor,
     new: tuple[Tensor, Tensor],
     cache: tuple[Tensor, Tensor],
-    lengths: Tensor,
-    table: Tensor | None,
+    slots: Tensor,
+    positions: Tensor,
     rotary: tuple[Any, Any, bool],
-    queries_advance: bool,
+    query_positions: Tensor | None,
 ) -> Tensor:
-    """Returns q, rotated if k is."""
+    """Returns q, rotated if k is: at `query_positions`, or else at those of k."""
     (k, v), (cos, sin, interleaved) = new, rotary
-
-    def advancing(tokens: int) -> Tensor:
-        return lengths[:, None] if tokens == 1 else lengths[:, None] + torch.arange(tokens, device=q.device)
-
-    positions = advancing(k.shape[1])
     pages = (cache[0].transpose(1, 2), cache[1].transpose(1, 2))
-    slots = _slots(positions, table, cache[0].shape[1])
-    if cos is None:
-        write_kv(k.flatten(0, 1), v.flatten(0, 1), *pages, slots)
-        return q
-    queries_advance = queries_advance or q.shape[1] == 1
-    if queries_advance and q.shape[1] == k.shape[1] and q.dtype == k.dtype == v.dtype:
+    if cos is not None and query_positions is None and q.dtype == k.dtype == v.dtype:
         return prepare_attention(
-            q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), cos, sin, positions.flatten(), *pages, slots,
-            interleaved=interleaved,
+            q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), cos, sin, positions.flatten(), *pages,
+            slots.flatten(), interleaved=interleaved,
         ).view(q.shape)  # fmt: skip
-    own = advancing(q.shape[1]) if queries_advance else lengths[:, None].repeat(1, q.shape[1])
-    q, k = (
-        rope(x.transpose(1, 2), cos, sin, at, interleaved=interleaved).transpose(1, 2)
-        for x, at in ((q, own), (k, positions))
-    )
-    write_kv(k.flatten(0, 1), v.flatten(0, 1), *pages, slots)
+    if cos is not None:
+        q, k = (
+            rope(x.transpose(1, 2), cos, sin, at, interleaved=interleaved).transpose(1, 2)
+            for x, at in ((q, positions if query_positions is None else query_positions), (k, positions))
+        )
+    write_kv(k.flatten(0, 1), v.flatten(0, 1), *pages, slots.flatten())
     return q
 
 
@@ -82,9 +84,11 @@ def _without_left_padding(
     """The cache as pages of one token, and a table that starts after the padding, which is never read."""
     k, v = cache
     size = k.shape[1]
-    width = size if table is None else size * table.shape[1]
+    if table is None:
+        table = torch.arange(len(padding), device=k.device)[:, None]
+    width = size * table.shape[1]
     positions = (padding[:, None] + torch.arange(width, device=k.device)).clamp_(max=width - 1)
-    slots = _slots(positions, table, size).view(len(padding), width)
+    slots = torch.add(positions % size, table.gather(1, positions // size).long(), alpha=size)
     return k.flatten(0, 1)[:, None], v.flatten(0, 1)[:, None], slots
 
 
@@ -127,7 +131,7 @@ def flash_attn_with_kvcache(
         if rows(each, name, 4) is not each:
             raise ValueError(f"{name}: its last axis must be contiguous")
     options = translate(0.0, softmax_scale, causal, window_size, softcap)
-    batch, _, heads, _ = q.shape
+    batch, tokens, heads, _ = q.shape
     slopes = slopes_by_sequence(alibi_slopes, batch, heads)
     if (k is None) != (v is None) or (rotary_cos is None) != (rotary_sin is None):
         raise ValueError("k and v, rotary_cos and rotary_sin: give both of a pair or neither")
@@ -147,56 +151,41 @@ def flash_attn_with_kvcache(
         raise ValueError(f"k_cache: has a batch of {len(k_cache)}, but q has {batch}")
     elif len(k_cache) > batch:
         k_cache, v_cache = k_cache[:batch], v_cache[:batch]
-    page_size = k_cache.shape[1]
-    capacity = page_size * (1 if table is None else table.shape[1])
+    pages, page_size = k_cache.shape[:2]
 
     if isinstance(cache_seqlens, Tensor):
         lengths = _for_each_sequence(cache_seqlens, "cache_seqlens", q)
     else:
+        capacity = page_size * (1 if table is None else table.shape[1])
         length = capacity if cache_seqlens is None else cache_seqlens
-        _check_room(length, length, 0 if k is None else rows(k, "k", 4).shape[1], capacity)
+        if not 0 <= length <= capacity - (0 if k is None else rows(k, "k", 4).shape[1]):
+            raise ValueError(
+                f"cache_seqlens: {length} tokens and the new ones do not fit in {capacity} slots"
+            )
         lengths = torch.full((batch,), length, device=q.device)
     padding = None if cache_leftpad is None else _for_each_sequence(cache_leftpad, "cache_leftpad", q)
 
+    ends = lengths
     if k is not None:
         k, v = rows(k, "k", 4), rows(v, "v", 4)
         if k.shape[:2] != v.shape[:2] or len(k) != batch:
             raise ValueError(f"k, v: must both have a batch of {batch}, and the same tokens")
-        # Attention without queries checks its shapes and options, while nothing is written yet.
-        nothing = None if table is None else table[:0]
-        caches = (k_cache[:0], v_cache[:0]) if table is None else (k_cache, v_cache)
-        attend_batch(q[:0, :1], *caches, lengths[:0], nothing, slopes[:1], False, options)
-    new_tokens = 0 if k is None else k.shape[1]
-    if is_on_host(lengths) and batch > 0:
-        listed = lengths.tolist()
-        _check_room(min(listed), max(listed), new_tokens, capacity)
-        if table is not None and k is not None:
-            firsts, ends = torch.arange(0, capacity, page_size, device="cpu"), lengths[:, None] + new_tokens
-            used = firsts < ends
-            if window_size[0] >= 0:  # Pages behind the window may have been freed.
-                used &= firsts + page_size > ends - max(new_tokens, q.shape[1] + window_size[0])
-            _check_range(table[used], table_name, len(k_cache) - 1)
-        if padding is not None and ((padding < 0) | (padding > lengths + new_tokens)).any():
-            raise ValueError("cache_leftpad: must be 0 to each sequence's length")
+        _check_query(q, k_cache, alibi_slopes)
+        if table is not None and is_on_host(table):
+            reach = None if window_size[0] < 0 else tokens + window_size[0]
+            _check_pages(table, table_name, k_cache, lengths + k.shape[1], reach)
+        slots, positions, ends = append_slots(lengths, k.shape[1], pages, page_size, table)
+    if padding is not None and is_on_host(padding) and ((padding < 0) | (padding > ends)).any():
+        raise ValueError("cache_leftpad: must be 0 to each sequence's length")
 
     if k is not None and v is not None:
+        advances, query_positions = causal or max(window_size) >= 0 or tokens == 1, None
+        if rotary_cos is not None and not (advances and tokens == k.shape[1]):
+            query_positions = lengths[:, None] + torch.arange(tokens, device=q.device) * int(advances)
         rotary = (rotary_cos, rotary_sin, bool(rotary_interleaved))
-        queries_advance = causal or max(window_size) >= 0
-        q = _append(q, (k, v), (k_cache, v_cache), lengths, table, rotary, queries_advance)
-        lengths = lengths + new_tokens
-        if not lengths.is_cpu:
-            lengths.clamp_(max=capacity)
+        q = _write(q, (k, v), (k_cache, v_cache), slots, positions, rotary, query_positions)
     if padding is not None:
         k_cache, v_cache, table = _without_left_padding((k_cache, v_cache), table, padding)
-        lengths = lengths - padding
-    out, lse = attend_batch(q, k_cache, v_cache, lengths, table, slopes, return_softmax_lse, options)
+        ends = ends - padding
+    out, lse = attend_batch(q, k_cache, v_cache, ends, table, slopes, return_softmax_lse, options)
     return (out, lse) if return_softmax_lse else out
-
-
-def _check_room(shortest: int, longest: int, new_tokens: int, capacity: int) -> None:
-    if shortest < 0:
-        raise ValueError(f"cache_seqlens: holds {shortest}, which is negative")
-    if longest + new_tokens > capacity:
-        raise ValueError(
-            f"cache_seqlens: {longest} tokens and {new_tokens} new ones do not fit in {capacity} slots"
-        )

@@ -28,6 +28,8 @@ def translate(
 ) -> dict[str, Any]:
     if dropout_p != 0:
         raise ValueError(f"dropout_p: must be 0, since tkern is for inference, not {dropout_p}")
+    if not all(each is None or abs(each) < 1e38 for each in (scale, softcap)):
+        raise ValueError(f"softmax_scale, softcap: must be finite, not {scale} and {softcap}")
     if len(window_size) != 2:
         raise ValueError(f"window_size: must be (left, right), not {window_size!r}")
     left, right = (side if side >= 0 else None for side in window_size)

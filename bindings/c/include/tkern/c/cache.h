@@ -41,6 +41,10 @@ TKERN_API tkern_status tkern_write_kv(tkern_view k, tkern_view v, const tkern_pa
                                       const tkern_pages* v_pages, tkern_view slots,
                                       const tkern_kv_write_options* options, const tkern_executor* executor);
 
+TKERN_API tkern_status tkern_append_slots(int64_t pages, int64_t page_size, tkern_view block_table,
+                                          tkern_view kv_lens, tkern_view slots, tkern_view positions,
+                                          tkern_view new_lens, const tkern_executor* executor);
+
 TKERN_API tkern_status tkern_copy_pages(const tkern_pages* k_pages, const tkern_pages* v_pages,
                                         tkern_view sources, tkern_view targets,
                                         const tkern_executor* executor);
