@@ -187,7 +187,7 @@ double allowed_error(const Values& want, const Values& plain, Format format) {
     worst = std::max(worst, std::abs(plain[i] - want[i]));
     largest = std::max(largest, std::abs(want[i]));
   }
-  return 2 * worst + reference::ulp(encoding_of(format), largest);
+  return 2 * worst + 2 * reference::ulp(encoding_of(format), largest);
 }
 
 LayerProblem::LayerProblem(const LayerSettings& chosen) : settings(chosen), options(chosen.options) {

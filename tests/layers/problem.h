@@ -47,7 +47,8 @@ struct LayerProblem {
   DecoderLimits limits;
 };
 
-/// The contract's bound: twice the worst error of `plain`, plus two roundings of the largest value.
+/// The contract's bound: twice the worst error of `plain`, plus four roundings of the largest value,
+/// as for attention. `plain` rounds a norm or an activation once, where any f32 code rounds it several times.
 double allowed_error(const Values& want, const Values& plain, Format format);
 
 }  // namespace tkern::test
