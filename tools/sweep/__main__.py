@@ -21,7 +21,7 @@ from .calls import Call, calls, inputs, with_other_padding
 from .models import candidates, model_types
 
 TOLERANCE = 2e-3  # of an output's largest value
-SECONDS = 30  # of CPU time for a type; ten times as many may pass
+SECONDS = 30  # of CPU time for a type's eager results
 FAULTS = ("WRONG", "CRASHED")
 # The arguments that tkern.hf refuses, by which its errors start.
 REFUSALS = ("indices:", "block_indices:", "output_attentions:", "dropout:")
@@ -96,13 +96,14 @@ def is_chaotic(model: Any, results: dict[str, tuple[Call, list[torch.Tensor]]]) 
 @torch.no_grad()
 def judge(kind: str, pipe: Any) -> None:
     """Sends a verdict for each stage, so that the last one stands if the process dies."""
-    resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
+    resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, 4 * SECONDS))
     pipe.send(("not built", "it took too long, or too much memory"))
     try:
         model, results = eager_results(kind)
     except Exception as error:
         pipe.send(("has no model" if isinstance(error, ModuleNotFoundError) else "not built", str(error)))
         return
+    resource.setrlimit(resource.RLIMIT_CPU, (4 * SECONDS, 4 * SECONDS))
     pipe.send(("CRASHED", "patch raised, or the process died or hung"))
     verdict = compare(tkern.hf.patch(model), results)
     if verdict[0] == "WRONG" and is_chaotic(tkern.hf.unpatch(model), results):

@@ -27,6 +27,7 @@ _FREE = {
     "num_experts_per_tok moe_topk moe_k top_k_experts": 2,
     "n_group topk_group first_k_dense_replace num_kv_shared_layers": 1,
     "sliding_window attention_chunk_size local_attention": 6,
+    "mamba_chunk_size mamba_d_state": 16,
     "vocab_size vocab_size_per_layer_input text_vocab_size src_vocab_size tgt_vocab_size": VOCABULARY,
 }
 # What some default configs leave out, though their model needs it.

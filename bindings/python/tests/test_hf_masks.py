@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 from test_hf import assert_same_logits, prompts, random_model
+from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import masking_utils
 
 import tkern.hf
@@ -213,3 +214,18 @@ def test_a_compiled_step_takes_the_masks_that_generate_makes_for_a_static_cache(
 def test_an_exported_model_agrees():
     (model, reference), inputs = pair("window"), {**prompts(True), "use_cache": False}
     assert_same_logits(torch.export.export(model, (), inputs).module(), reference, inputs)
+
+
+def test_a_padded_model_runs_where_the_masks_values_cannot_be_read():
+    (model, reference), inputs = pair("window"), prompts(True)
+    tokens, mask = inputs.values()
+    recorded = make_fx(lambda tokens, mask: model(tokens, mask).logits)(tokens, torch.ones_like(mask))
+    assert_close(recorded(tokens, mask)[mask.bool()], reference(tokens, mask).logits[mask.bool()])
+    assert model.to("meta")(tokens.to("meta"), mask.to("meta")).logits.shape == (*tokens.shape, 99)
+
+
+def test_a_compiled_layer_takes_a_packed_mask():
+    (model, reference), tokens = pair("causal"), torch.randint(1, 99, (2, 12))
+    model.model.layers[0] = compiled(model.model.layers[0], [])
+    options = {"position_ids": torch.arange(12)[None] % 5, "use_cache": False}
+    assert_close(model(tokens, **options).logits, reference(tokens, **options).logits)

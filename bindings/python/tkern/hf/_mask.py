@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers.masking_utils import causal_mask_function, prepare_padding_mask, sdpa_mask
-from transformers.utils.import_utils import is_fake_tensor, is_tracing
+from transformers.utils.import_utils import is_fake_tensor
 
 from ._deferred import Deferred, placeholder
 from ._pattern import Pattern, recognize
+from ._tensors import is_readable
 from ._visibility import Visibility
 
 
@@ -84,21 +85,21 @@ def _mask(
 def _visibility(
     pattern: Pattern, tokens: int, first_query: Any, first_key: int, keys: int, padding: Tensor | None
 ) -> Visibility | None:
-    if isinstance(first_query, Tensor) and tokens > 1 and not is_tracing(first_query):
+    if isinstance(first_query, Tensor) and tokens > 1 and is_readable(first_query):
         first_query = int(first_query)
     visibility = Visibility(tokens, pattern.causal, pattern.window, None, first_query - first_key)
     if padding is not None:
         kept = prepare_padding_mask(padding, keys, first_key)[:, first_key : first_key + keys].bool()
         # What follows the last query is unused slots of a static cache.
         ends = pattern.causal and not isinstance(first_query, Tensor)
-        if is_tracing(kept) or not (kept[:, : visibility.first_query + tokens] if ends else kept).all():
+        if not is_readable(kept) or not (kept[:, : visibility.first_query + tokens] if ends else kept).all():
             visibility.mask = kept[:, None, None]
     if pattern.documents is not None:
-        if is_tracing(pattern.documents) or pattern.documents.shape[1] != keys:
+        if not is_readable(pattern.documents) or pattern.documents.shape[1] != keys:
             return None
         visibility.segments = pattern.documents
     if pattern.chunk is not None and pattern.chunk_origins is not None:
-        if tokens == 1 or is_tracing(pattern.chunk_origins):
+        if tokens == 1 or not is_readable(pattern.chunk_origins):
             return None
         shifts = (first_key - pattern.chunk_origins) % pattern.chunk
         if shifts.any():

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import masking_utils as masks
-from transformers.utils.import_utils import is_tracing
+
+from ._tensors import is_readable
 
 _ALL = masks.and_masks().__code__
 _ANY = masks.or_masks().__code__
@@ -40,7 +41,7 @@ def _has_no_blocks(function: Any) -> bool:
     if _code(function) is not _BLOCKS:
         return False
     ids = _captured(function, "block_sequence_ids")
-    return not is_tracing(ids) and bool(torch.all(ids < 0))
+    return is_readable(ids) and bool(torch.all(ids < 0))
 
 
 def _conditions(function: Any) -> list[Any]:

@@ -1,7 +1,9 @@
-"""From the layouts of transformers' tensors to the kernels'."""
+"""Small steps between transformers' tensors and the kernels."""
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from transformers.utils.import_utils import is_tracing
 
 
 def with_whole_rows(x: Tensor) -> Tensor:
@@ -23,3 +25,8 @@ def with_bias(mask: Tensor | None, bias: Tensor) -> Tensor:
 def is_sharded(x: Tensor) -> bool:
     """Whether it is a DTensor, without importing torch.distributed."""
     return hasattr(x, "placements")
+
+
+def is_readable(x: Tensor) -> bool:
+    """Whether code may branch on its values."""
+    return not (is_tracing(x) or x.is_meta or get_proxy_mode() is not None)

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.utils.import_utils import is_tracing
+
+from ._tensors import is_readable
 
 _HIDDEN = -1
 
@@ -69,10 +70,11 @@ class Visibility:
         )
 
     def _make_plan(self) -> tuple[str, Any]:
-        is_padding = (
+        has_padding = (
             not self.is_array and self.mask is not None and self.mask.shape[2] == 1 and self.tokens > 1
         )
-        if self.segments is None and not (is_padding and not is_tracing(self.mask)):
+        decisive = self.mask if self.segments is None and has_padding else self.segments
+        if decisive is None or not is_readable(decisive):
             return self.plain_plan()
         kept = None if self.mask is None else self.mask[:, 0, 0]
         used = int(self.first_query) + self.tokens
