@@ -79,15 +79,18 @@ def _forward(arguments: dict[str, Any], model: Any) -> list[Tensor]:
 
 
 def with_other_padding(call: Any) -> Call | None:
-    """A left pad sees no key. Eager attention then averages all values and tkern gives zeros, so an output
+    """A pad may see no key. Eager attention then averages all values and tkern gives zeros, so an output
     that changes with the pads' content is not compared."""
     arguments, *others = call.args
-    mask = arguments.get("attention_mask")
-    if mask is None or mask[:, 0].all():
+    if (mask := arguments.get("attention_mask")) is None:
         return None
-    name = "input_ids" if "input_ids" in arguments else "inputs_embeds"
+    name = next(
+        each for each in ("input_ids", "inputs_embeds", "input_values", "input_features") if each in arguments
+    )
     changed = arguments[name].clone()
-    changed[mask == 0] += 1
+    if changed.shape[:2] != mask.shape:
+        return None
+    changed[mask == 0] = changed[mask == 0] + 1 if name == "input_ids" else -changed[mask == 0]
     return partial(call.func, {**arguments, name: changed}, *others)
 
 

@@ -24,17 +24,17 @@ _FREE = {
     "moe_intermediate_size shared_expert_intermediate_size intermediate_size_mlp shared_intermediate_size "
     "expert_ffn_hidden_size dense_intermediate_size": 64,
     "num_experts num_local_experts n_routed_experts moe_num_experts": 8,
-    "num_experts_per_tok moe_topk moe_k top_k_experts": 2,
-    "n_group topk_group first_k_dense_replace num_kv_shared_layers": 1,
+    "num_experts_per_tok moe_topk moe_k top_k_experts attn_layer_period": 2,
+    "n_group topk_group first_k_dense_replace num_kv_shared_layers attn_layer_offset num_codebooks": 1,
     "sliding_window attention_chunk_size local_attention": 6,
-    "mamba_chunk_size mamba_d_state": 16,
+    "mamba_chunk_size mamba_d_state linear_head_dim": 16,
     "vocab_size vocab_size_per_layer_input text_vocab_size src_vocab_size tgt_vocab_size": VOCABULARY,
 }
 # What some default configs leave out, though their model needs it.
-_UNSET = {
+_UNSET: dict[str, Any] = {
     "vocab_size": VOCABULARY, "pad_token_id": 0, "prediction_length": 4, "moe_intermediate_size": 64,
     "num_experts": 8, "n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2,
-    "top_k_experts": 2,
+    "top_k_experts": 2, "attn_layer_indices": [1], "vocabulary_map": {"<image>": 3},
 }  # fmt: skip
 _WIDTHS = (
     "hidden_size d_model n_embd embed_dim dim emb_dim embedding_size word_embed_proj_dim out_hidden_size"
@@ -97,7 +97,7 @@ def _shrunk(settings: dict[str, Any], sizes: dict[str, int], few_layers: bool) -
         small.update(
             {key: size for key in names.split() if type(small.get(key)) is int and small[key] > size}
         )
-    if small.get("num_key_value_heads") and small.get("num_attention_heads") != settings.get(
+    if settings.get("num_key_value_heads") and small.get("num_attention_heads") != settings.get(
         "num_attention_heads"
     ):
         small["num_key_value_heads"] = (
@@ -105,7 +105,16 @@ def _shrunk(settings: dict[str, Any], sizes: dict[str, int], few_layers: bool) -
         )
     if sizes:
         small.update({key: size for key, size in _UNSET.items() if key in small and small[key] is None})
+    if (
+        sizes
+        and type(small.get("hidden_size")) is int
+        and type(heads := small.get("num_attention_heads")) is int
+    ):
+        derived = {"head_dim": small["hidden_size"] // max(heads, 1), "num_key_value_heads": heads}
+        small.update({key: size for key, size in derived.items() if key in small and small[key] is None})
     for key, x in settings.items():  # A width that was the model's stays so.
+        if _WIDTHS in sizes and key in ("text_hidden_size", "audio_hidden_size") and type(x) is int:
+            small[key] = min(x, sizes[_WIDTHS])
         is_width = key.endswith(("_dim", "_size", "_channels")) and not re.search(
             "head|image|vocab|window|chunk", key
         )
