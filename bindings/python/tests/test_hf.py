@@ -206,5 +206,8 @@ def test_what_cannot_be_honored_is_refused():
         model(**inputs, output_attentions=True)
     with torch.enable_grad(), pytest.raises(ValueError, match="gradients"):
         model(**inputs)
+    x = torch.ones(1, 1, 2, 8)
+    with pytest.raises(ValueError, match=r"^sinks: .*each token"):
+        transformers.AttentionInterface()["tkern"](model, x, x, x, None, sinks=x[..., :1])
     with pytest.raises(ValueError, match="dropout"):
         model.train()(**inputs)

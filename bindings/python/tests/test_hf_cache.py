@@ -14,6 +14,7 @@ from tkern.hf import _cache, _pages
 
 MODELS = {
     **{name: PATTERNS[name] for name in ("causal", "window", "chunks", "last queries")},
+    "a window that only the cache knows": ("llama", {"sliding_window": 6}),
     "sinks": ("gpt_oss", {}),
     "linear attention": ("qwen3_5_text", {}),
 }

@@ -71,6 +71,10 @@ def attention(
 ) -> tuple[Tensor, None]:
     _refuse_what_is_missing(dropout, others)
     sinks = others.get("s_aux", others.get("sinks"))
+    if sinks is not None and sinks.ndim > 1:
+        raise ValueError(
+            'sinks: tkern has one for each head, not each token; use attn_implementation="eager"'
+        )
     if sinks is not None and is_sharded(sinks):
         sinks = sinks.to_local()
     scores: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": sinks}
@@ -88,6 +92,8 @@ def attention(
         visibility = _visibility(attention_mask, batch, tokens, keys)
     is_paged = _pages.are_stored(key, value)
     kind, plan = visibility.plain_plan() if is_paged else visibility.plan()
+    if is_paged and visibility.chunk is not None and _pages.skipped(key) % visibility.chunk != 0:
+        kind = "dense"  # The kernel would count chunks from the page's first slot.
     if not is_paged and softcap is None and sinks is None:
         has_array = (
             kind == "dense"

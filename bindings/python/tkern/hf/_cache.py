@@ -88,20 +88,22 @@ class Layer(CacheLayerMixin):
             self.blocks, self.rows, self._pages = self.blocks[count:], self.rows[:, count:], None
             self.first += count * PAGE_SIZE
 
-    def _side(self, side: int) -> Any:
+    def _side(self, side: int, begin: int) -> Any:
         if not self.blocks:
             return None
         if self._pages is None:
             self._pages = Pages(self.blocks, self.device)
-        return stored(self.blanks[side], self._pages, self.rows, side, self.length - self.first)
+        return stored(
+            self.blanks[side], self._pages, self.rows, side, begin - self.first, self.length - begin
+        )
 
     @property
     def keys(self) -> Any:
-        return self._side(0)
+        return self._side(0, self._first_needed(self.length))
 
     @property
     def values(self) -> Any:
-        return self._side(1)
+        return self._side(1, self._first_needed(self.length))
 
     @torch.compiler.disable
     def update(self, key_states: Tensor, value_states: Tensor, *others: Any, **keywords: Any) -> Any:
@@ -112,14 +114,16 @@ class Layer(CacheLayerMixin):
             raise ValueError(
                 f"key_states: has {len(key_states)} sequences, but the cache has {len(self.rows)}"
             )
+        begin = self._first_needed(self.length)
         self._append(states)
-        seen = states if is_prompt else (self.keys, self.values)
+        seen = states if is_prompt else (self._side(0, begin), self._side(1, begin))
         if not self.record_past:
             self._drop_what_left_the_window()
         return seen
 
     def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return self.length - self.first + query_length, self.first
+        begin = self._first_needed(self.length)
+        return self.length - begin + query_length, begin
 
     def get_seq_length(self) -> int:
         return self.length

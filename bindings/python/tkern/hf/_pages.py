@@ -70,6 +70,7 @@ class Stored(Deferred):
     pages: Pages
     rows: Tensor  # [batch, block]: the row of each block that a sequence uses
     side: int
+    skipped: int  # slots of the first page that a window has passed
     sizes: tuple[int, ...]  # the shape, which is slow to ask a tensor subclass for
 
     def compute(self) -> Tensor:
@@ -78,15 +79,20 @@ class Stored(Deferred):
             side = block.sides[self.side]
             decoded = torch.empty(side.shape, dtype=self.dtype, device=self.device)
             parts.append(tkern.dequantize(side, out=decoded)[rows])
-        return torch.cat(parts, 2)[:, :, : self.sizes[2]]
+        return torch.cat(parts, 2).narrow(2, self.skipped, self.sizes[2])
 
 
-def stored(blank: Tensor, pages: Pages, rows: Tensor, side: int, keys: int) -> Tensor:
+def stored(blank: Tensor, pages: Pages, rows: Tensor, side: int, skipped: int, keys: int) -> Tensor:
     _, heads, _, dim = pages.blocks[0].sides[side].shape
     sizes = (len(rows), heads, keys, dim)
     x = blank.expand(sizes).as_subclass(Stored)
     x.computed, x.pages, x.rows, x.side, x.sizes = None, pages, rows, side, sizes
+    x.skipped = skipped
     return x
+
+
+def skipped(key: Any) -> int:
+    return int(key.skipped)
 
 
 def are_stored(key: Any, value: Any) -> bool:
@@ -105,6 +111,15 @@ def attend(query: Tensor, key: Any, out: Tensor, mask: Tensor | None = None, **o
     """`out` is [batch, token, head, dim]."""
     batch, heads, tokens, _ = query.shape
     table, keys, q = key.rows + key.pages.first_pages, key.sizes[2], by_token(query)
+    if key.skipped > 0:
+        start, window = options.get("query_start") or 0, options.get("window")
+        if mask is None and not (window is not None and window <= start + 1):
+            mask = query.new_ones(keys, dtype=torch.bool)  # Some models leave their window to the cache.
+        if mask is not None:
+            mask = torch.nn.functional.pad(
+                mask, (key.skipped, 0), value=-torch.inf if mask.is_floating_point() else 0
+            )
+        keys, options["query_start"] = keys + key.skipped, start + key.skipped
     if mask is not None:
         mask = mask.expand(batch, heads, tokens, keys).transpose(1, 2)
     # A mask has a row for each token, so sequences share a call only if that needs no copy of it.
