@@ -85,6 +85,9 @@ def tidy_command(unit: Unit) -> list[str] | None:
     if "cuda" in name and not NVCC:
         print(f"clang-tidy: skipping {name}: no CUDA toolkit")
         return None
+    if name == "integrations/llama.cpp/hooks.cc":
+        print(f"clang-tidy: skipping {name}: it needs ggml's private headers")
+        return None
     language = ["-xc"] if unit.path.suffix == ".c" else ["-xc++", "-fopenmp"]
     if NVCC and unit.path.suffix in (".cu", ".cuh"):
         toolkit = Path(NVCC).resolve().parent.parent

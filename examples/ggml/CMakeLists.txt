@@ -5,8 +5,10 @@ if(NOT (TKERN_GGML_INCLUDE AND TKERN_GGML_BASE AND TKERN_GGML_CPU))
 endif()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-add_executable(tkern_ggml attention_op.cc main.cc)
+set(integration ${PROJECT_SOURCE_DIR}/integrations/llama.cpp)
+add_executable(tkern_ggml attention_op.cc main.cc ${integration}/attention_node.cc)
 set_target_properties(tkern_ggml PROPERTIES UNITY_BUILD ON)
+target_include_directories(tkern_ggml PRIVATE ${integration})
 target_include_directories(tkern_ggml SYSTEM PRIVATE ${TKERN_GGML_INCLUDE})
 target_link_libraries(tkern_ggml PRIVATE
   tkern::precompiled tkern_warnings ${TKERN_GGML_CPU} ${TKERN_GGML_BASE} OpenMP::OpenMP_CXX)

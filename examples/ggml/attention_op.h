@@ -1,4 +1,4 @@
-// tkern's attention as nodes of a ggml graph, on ggml's own threads and tensors.
+// tkern's attention as nodes of a ggml graph, for a program that links a ggml built without tkern.
 #pragma once
 
 #include <ggml.h>
@@ -15,11 +15,9 @@ class AttentionOp {
   AttentionOp(const AttentionOp&) = delete;
   AttentionOp& operator=(const AttentionOp&) = delete;
 
-  /// Takes ggml_flash_attn_ext's tensors and gives its result, f32 [V's head size, head, token, batch]. K and
-  /// V may be f32, f16, bf16, q8_0, q4_0 or q4_1, with any strides. `mask` may be null. `threads` is the most
-  /// that the op will use.
-  ggml_tensor* build(ggml_context* context, ggml_tensor* q, ggml_tensor* k, ggml_tensor* v, ggml_tensor* mask,
-                     const tkern::AttentionOptions& options, int threads);
+  /// Returns a node with the value of `attention`, a result of ggml_flash_attn_ext; or `attention` itself if
+  /// tkern cannot serve it. `threads` is the most that the op will use.
+  ggml_tensor* replace(ggml_context* context, ggml_tensor* attention, int threads);
 
   /// Of the last computation. If it is a failure, the result was not written.
   [[nodiscard]] const tkern::Status& status() const { return status_; }
@@ -27,9 +25,8 @@ class AttentionOp {
  private:
   tkern::Status plan(const ggml_tensor* scratch);
 
-  tkern::AttentionOptions options_;
+  const ggml_tensor *attention_ = nullptr, *out_ = nullptr;
   int threads_ = 1;
-  const ggml_tensor* out_ = nullptr;
   tkern::AttentionPlan plan_;
   tkern::Status status_;
 };
