@@ -154,6 +154,20 @@ TEST(AttentionBits, WithChunkInvariantDoNotDependOnHowTheSequenceIsCut) {
   }
 }
 
+// The CPU has a prefill kernel for chunk_invariant on pools of floats, and none for listed pages.
+TEST(AttentionBits, OfInvariantPrefillAreThoseOfTheDecodeKernel) {
+  Random random(1);
+  for (const int64_t dim : {5, 64, 100, 264}) {
+    for (const Format format : kFloatFormats) {
+      Scenario scenario = make_scenario({{{45, 500}}, 4, 2, dim, 40}, {Format::f32, format, format});
+      scenario.options.causal = scenario.options.chunk_invariant = true;
+      scenario.options.mass_page_size = 20;
+      if (format == Format::f16) add_random_masks(scenario, Format::f32, true, random);
+      EXPECT_TRUE(same_bits(run(scenario), run(scenario, {Route::listed}))) << describe(scenario);
+    }
+  }
+}
+
 TEST(AttentionBits, DoNotDependOnHugeOrNegativeStrides) {
   constexpr int64_t kHuge = int64_t{1} << 30;
   Random random(1);

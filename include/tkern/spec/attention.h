@@ -51,7 +51,7 @@ struct AttentionOptions {
   /// Keys in each entry of page_mass. 0 means the page size, which only paged_attention has.
   int64_t mass_page_size = 0;
   /// Gives a token the same bits however its sequence is cut into prefill chunks and decode steps, by
-  /// running prefill on the decode kernel.
+  /// adding in the decode kernel's order in prefill too.
   bool chunk_invariant = false;
   Trace* trace = nullptr;
   /// Allows decode on q8_0 or q4_0 keys to round each query row to 16-bit integers, which is faster. Each

@@ -8,6 +8,8 @@ struct Codecs {
   void (*score)(const TileRows&, int, const float*, float*, Prefetcher&);
   void (*score_integers)(const TileRows&, int, const IntegerQueries&, float*, Prefetcher&);
   void (*mix)(const TileRows&, int, const MixTarget&, Prefetcher&);
+  void (*score_fast)(const TileRows&, int, const FastQueries&, float*, Prefetcher&);
+  void (*mix_fast)(const TileRows&, int, const MixTarget&, Prefetcher&);
   Decode decode_keys, decode_values;
 };
 

@@ -2,12 +2,15 @@
 
 // clang-format off
 #include "tkern/cpu/attention/narrow_integer-inl.h"
+#include "tkern/cpu/attention/fast_score-inl.h"
+#include "tkern/cpu/attention/fast_mix-inl.h"
 #include "tkern/cpu/attention/context-inl.h"
 #include "tkern/cpu/attention/bias-inl.h"
 #include "tkern/cpu/attention/mass-inl.h"
 #include "tkern/cpu/attention/state-inl.h"
 #include "tkern/cpu/attention/narrow-inl.h"
 #include "tkern/cpu/attention/wide-inl.h"
+#include "tkern/cpu/attention/invariant-inl.h"
 // clang-format on
 
 /// Online softmax of some rows over the splits of a task, one split after another.
@@ -228,7 +231,13 @@ inline void run_tasks(const Plan& plan, const Codecs& codecs, int thread, int th
   for (int64_t i = take_task(feed); i < plan.tasks; i = take_task(feed)) {
     const Task task = task_at(plan, i);
     const KernelContext context{task, memory, codecs, feed};
-    task.plan.wide ? run_task<WideKernel>(plan, context) : run_task<NarrowKernel>(plan, context);
+    if (!task.plan.wide) {
+      run_task<NarrowKernel>(plan, context);
+    } else if (plan.call.chunk_invariant) {
+      run_task<InvariantKernel>(plan, context);
+    } else {
+      run_task<WideKernel>(plan, context);
+    }
   }
   if (__atomic_add_fetch(&queue.threads_done, 1, __ATOMIC_ACQ_REL) == threads) queue = {};
 }
@@ -260,8 +269,8 @@ void run_kernel(Target, Formats<Keys, Values>, const AttentionStep& step, const 
   const int threads = step.phase == Phase::tasks ? min_of(step.threads, plan.shape.threads) : step.threads;
   if (plan.tasks == 0 || step.thread < 0 || step.thread >= threads) return;
   if (step.phase == Phase::merges) return run_merges(plan, step.thread, threads);
-  run_tasks(
-      plan,
-      {score_tile<Keys>, score_integer_tile<Keys>, mix_tile<Values>, decode_rows<Keys>, decode_rows<Values>},
-      step.thread, threads);
+  run_tasks(plan,
+            {score_tile<Keys>, score_integer_tile<Keys>, mix_tile<Values>, score_fast_tile<Keys>,
+             mix_fast_tile<Values>, decode_rows<Keys>, decode_rows<Values>},
+            step.thread, threads);
 }

@@ -4,7 +4,8 @@ class NarrowKernel : KernelBase {
  public:
   static constexpr int kGroupRows = kNarrowRows;
 
-  explicit NarrowKernel(const KernelContext& context) : KernelBase(context) {
+  explicit NarrowKernel(const KernelContext& context)
+      : KernelBase(context), fast_formats_(call_.precision == Precision::fast ? kFastFormats : 0) {
     fill(scores_, int64_t{kGroupRows} * kTileKeys + kLanes, 0.0F);
   }
 
@@ -13,7 +14,11 @@ class NarrowKernel : KernelBase {
   void load_queries(const QueryRow* rows, const RowGroup& group) const {
     for (int r = group.first; r < group.first + group.count; ++r) {
       load_query(call_, rows[r], memory_.queries + r * query_stride_);
-      if (!call_.integer_query) continue;
+#if HWY_TARGET == HWY_AVX2
+      if (fast_formats_ != 0)
+        round_fast_query(memory_.queries + r * query_stride_, query_stride_, fast_queries(r));
+#endif
+      if (!call_.integer_query || fast_formats_ != 0) continue;
       memory_.query_scales[r] = round_query(memory_.queries + r * query_stride_, query_stride_,
                                             memory_.integer_queries + r * query_stride_);
     }
@@ -30,6 +35,9 @@ class NarrowKernel : KernelBase {
   void score(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
     const TileRows rows{tile.k, keys, call_.head_dim(), tile.k_format, tile.k_scale};
     const int64_t first = group.first * query_stride_;
+    if (contains(fast_formats_, tile.k_format)) {
+      return codecs_.score_fast(rows, group.count, fast_queries(group.first), scores_, prefetcher);
+    }
     if (call_.integer_query && contains(kIntegerScoreFormats, tile.k_format)) {
       const IntegerQueries queries{memory_.integer_queries + first, memory_.query_scales + group.first};
       return codecs_.score_integers(rows, group.count, queries, scores_, prefetcher);
@@ -55,8 +63,9 @@ class NarrowKernel : KernelBase {
   }
 
   void mix(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
-    codecs_.mix({tile.v, keys, call_.value_dim(), tile.v_format, tile.v_scale}, group.count,
-                {scores_, rescales_, memory_.outputs + group.first * output_stride_}, prefetcher);
+    const auto mix_tile = contains(fast_formats_, tile.v_format) ? codecs_.mix_fast : codecs_.mix;
+    mix_tile({tile.v, keys, call_.value_dim(), tile.v_format, tile.v_scale}, group.count,
+             {scores_, rescales_, memory_.outputs + group.first * output_stride_}, prefetcher);
   }
 
   /// The last tile's weights as [row][kTileKeys], and what its maxima did to earlier ones.
@@ -70,6 +79,10 @@ class NarrowKernel : KernelBase {
   }
 
  private:
+  [[nodiscard]] FastQueries fast_queries(int64_t first) const {
+    return {memory_.fast_queries + first * (query_stride_ / kGroupSize), memory_.query_scales + first};
+  }
+
   /// Inlined, so that the loops over a whole tile unroll.
   HWY_INLINE void weigh_rows(const RowGroup& group, int keys) {
     for (int64_t r = 0; r < group.count; ++r) {
@@ -96,4 +109,5 @@ class NarrowKernel : KernelBase {
 
   HWY_ALIGN float scores_[kGroupRows * kTileKeys + kLanes];
   float rescales_[kGroupRows] = {};
+  FormatSet fast_formats_;  ///< If any, they include those of integer_query.
 };

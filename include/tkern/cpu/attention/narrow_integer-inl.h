@@ -6,20 +6,26 @@ inline constexpr FormatSet kIntegerScoreFormats = set_of(Format::q8_0) | set_of(
 using Shorts = hn::Repartition<int16_t, Floats>;
 inline constexpr int kShortLanes = 2 * kLanes;
 
-/// Rounds a padded query to integers, and returns what they are to be multiplied by: NaN if it is not finite.
-inline float round_query(const float* query, int64_t padded, int16_t* to) {
+/// What divides a padded query into at most `steps` steps either way: NaN if it is not finite.
+inline float query_unit(const float* query, int64_t padded, float steps) {
   Vec largest = zeros();
   Mask finite = first_lanes(kLanes);
   for (int64_t i = 0; i < padded; i += kLanes) {
     largest = hn::Max(largest, hn::Abs(load(query + i)));
     finite = hn::And(finite, hn::IsFinite(load(query + i)));
   }
-  const float scale = max_of(max_of_lanes(largest) / 32767.0F, 0x1p-126F);
+  return hn::AllTrue(Floats(), finite) ? max_of(max_of_lanes(largest) / steps, 0x1p-126F)
+                                       : __builtin_nanf("");
+}
+
+/// Rounds a padded query to integers, and returns what they are to be multiplied by.
+inline float round_query(const float* query, int64_t padded, int16_t* to) {
+  const float scale = query_unit(query, padded, 32767.0F);
   const hn::Rebind<int16_t, Floats> shorts;
   for (int64_t i = 0; i < padded; i += kLanes) {
     hn::StoreU(hn::DemoteTo(shorts, hn::NearestInt(hn::Div(load(query + i), splat(scale)))), shorts, to + i);
   }
-  return hn::AllTrue(Floats(), finite) ? scale : __builtin_nanf("");
+  return scale;
 }
 
 /// A group's signed codes from channel `c` on.

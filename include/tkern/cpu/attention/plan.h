@@ -136,15 +136,24 @@ TKERN_FN KeyRange keys_kept(const Tensor& mask, const Sequence& sequence, KeyRan
   return common_keys(keys, kept);
 }
 
+/// Only on these can the wide kernel give the narrow one's bits.
+TKERN_FN bool has_float_pools(const AttentionCall& call) {
+  const auto floats = [](const KvStore& store) {
+    return store.list == nullptr && contains(kFloatFormats, store.pool.format);
+  };
+  return call.addressing != Addressing::blocks && floats(call.k) && floats(call.v);
+}
+
 /// Everything that decides a sequence's bits, and its cost in multiply-adds.
 TKERN_FN void choose_kernel(const AttentionCall& call, bool fixed_mask, int64_t panel_rows,
                             SequencePlan& plan) {
   plan.rows = plan.sequence.queries * call.group();
   // The wide kernel is the faster one unless its last panel leaves too many lanes idle.
-  plan.wide = !call.chunk_invariant && plan.rows > panel_rows * 3 / 4 &&
+  plan.wide = (!call.chunk_invariant || has_float_pools(call)) && plan.rows > panel_rows * 3 / 4 &&
               4 * plan.rows >= 3 * round_up(plan.rows, panel_rows);
-  plan.tile_keys = plan.wide ? kTileKeys : kNarrowTileKeys;
-  plan.split_unit = plan.wide && plan.rows > kMaxTaskRows ? kLongSplitKeys : kShortSplitKeys;
+  const bool narrow_bits = !plan.wide || call.chunk_invariant;
+  plan.tile_keys = !narrow_bits ? kTileKeys : kNarrowTileKeys;
+  plan.split_unit = !narrow_bits && plan.rows > kMaxTaskRows ? kLongSplitKeys : kShortSplitKeys;
   const auto keys_of = [&](int64_t query) {
     return keys_seen(call, plan, query_position(call, plan.sequence, query));
   };

@@ -16,7 +16,7 @@ struct KeyTile {
   int64_t kv_head;
   Format k_format, v_format;
   float k_scale, v_scale;  ///< For fp8.
-  /// The last row repeats up to a multiple of 12, and so of every microkernel's keys.
+  /// The last row repeats up to a multiple of 24, and so of every microkernel's keys.
   const Byte* k[kTileKeys];
   const Byte* v[kTileKeys];
 };
@@ -112,7 +112,7 @@ TKERN_FN void next_tile(const Task& task, KeyCursor& walk, KeyTile& tile) {
   }
   walk = cursor;
   tile.count = static_cast<int>(count);
-  for (int64_t j = count; count > 0 && j < round_up(count, 12); ++j)
+  for (int64_t j = count; count > 0 && j < round_up(count, 24); ++j)
     tile.k[j] = tile.k[count - 1], tile.v[j] = tile.v[count - 1];
 }
 

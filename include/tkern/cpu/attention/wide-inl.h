@@ -31,17 +31,17 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void transpose(const float* from, int64_t from_str
   }
 }
 
-/// out[h] = sum over i < depth of scalars[h * height_stride + i * depth_stride] * panel[i], for h < Height,
-/// where out[h] and panel[i] are kPanelRows wide. With `rescales`, out[h] * rescales is added.
-template <int Height, bool Accumulate>
-HWY_INLINE void multiply_panel(const float* scalars, int64_t height_stride, int64_t depth_stride,
-                               const float* panel, int64_t depth, const float* rescales, float* out) {
+/// Calls `take(offset, v, sum)` with each vector of the Height x kPanelRows sums over i < depth of
+/// scalars[h * height_stride + i * depth_stride] * panel[i * Step], where panel[i] is kPanelRows wide.
+template <int Height, int Step, class Take>
+HWY_INLINE void for_panel_sums(const float* scalars, int64_t height_stride, int64_t depth_stride,
+                               const float* panel, int64_t depth, const Take& take) {
+  constexpr int64_t kStride = int64_t{Step} * kPanelRows;
   Vec sums[size_t{Height}][kPanelVectors];
   HWY_UNROLL(12)
   for (int h = 0; h < Height; ++h) sums[h][0] = sums[h][1] = zeros();
   HWY_UNROLL(4)
-  for (const float* end = panel + depth * kPanelRows; panel != end;
-       panel += kPanelRows, scalars += depth_stride) {
+  for (const float* end = panel + depth * kStride; panel != end; panel += kStride, scalars += depth_stride) {
     const Vec first = load(panel);
     const Vec second = load(panel + kLanes);
     HWY_UNROLL(12)
@@ -53,13 +53,20 @@ HWY_INLINE void multiply_panel(const float* scalars, int64_t height_stride, int6
   }
   HWY_UNROLL(2)
   for (int64_t v = 0; v < kPanelVectors; ++v) {
-    const Vec rescale = Accumulate ? load(rescales + v * kLanes) : zeros();
     HWY_UNROLL(12)
-    for (int64_t h = 0; h < Height; ++h) {
-      float* to = out + h * kPanelRows + v * kLanes;
-      store(Accumulate ? hn::MulAdd(load(to), rescale, sums[h][v]) : sums[h][v], to);
-    }
+    for (int64_t h = 0; h < Height; ++h) take(h * kPanelRows + v * kLanes, v, sums[h][v]);
   }
+}
+
+/// Stores those sums in `out`; with `Accumulate`, added to `out` times `rescales`.
+template <int Height, bool Accumulate>
+HWY_INLINE void multiply_panel(const float* scalars, int64_t height_stride, int64_t depth_stride,
+                               const float* panel, int64_t depth, const float* rescales, float* out) {
+  for_panel_sums<Height, 1>(
+      scalars, height_stride, depth_stride, panel,
+      depth, [=](int64_t at, int64_t v, Vec sum) HWY_ATTR __attribute__((always_inline)) {
+        store(Accumulate ? hn::MulAdd(load(out + at), load(rescales + v * kLanes), sum) : sum, out + at);
+      });
 }
 
 HWY_MAYBE_UNUSED HWY_NOINLINE void score_panel(const float* key_tile, int64_t keys, int64_t dim,
@@ -101,6 +108,16 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void mix_panel(const float* value_tile, int64_t ke
   }
 }
 
+/// Of `max` and one vector of rows' scores, for a multiple of four keys.
+HWY_INLINE Vec largest_score(const float* scores, const float* end, Vec max) {
+  for (const float* at = scores; at != end; at += int64_t{4} * kPanelRows) {
+    const Vec first = hn::Max(load(at), load(at + kPanelRows));
+    const Vec second = hn::Max(load(at + int64_t{2} * kPanelRows), load(at + int64_t{3} * kPanelRows));
+    max = hn::Max(hn::Max(first, second), max);
+  }
+  return max;
+}
+
 /// Turns a panel's scores into weights, and updates its running maxima and sums.
 HWY_MAYBE_UNUSED HWY_NOINLINE void weigh_panel(int64_t keys, float* scores, float* maxima, float* sums,
                                                float* rescales) {
@@ -109,12 +126,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void weigh_panel(int64_t keys, float* scores, floa
   for (int v = 0; v < kPanelRows; v += kLanes) {
     float* const end = scores + v + round_up(keys, 4) * kPanelRows;
     const Vec before = load(maxima + v);
-    Vec max = before;
-    for (const float* at = scores + v; at != end; at += int64_t{4} * kPanelRows) {
-      const Vec first = hn::Max(load(at), load(at + kPanelRows));
-      const Vec second = hn::Max(load(at + int64_t{2} * kPanelRows), load(at + int64_t{3} * kPanelRows));
-      max = hn::Max(hn::Max(first, second), max);
-    }
+    const Vec max = largest_score(scores + v, end, before);
     Vec sum = zeros();
     for (float* at = scores + v; at != end; at += int64_t{4} * kPanelRows) {
       Vec weights[4];
@@ -131,7 +143,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void weigh_panel(int64_t keys, float* scores, floa
   }
 }
 
-class WideKernel : KernelBase {
+class WideKernel : protected KernelBase {
  public:
   static constexpr int kGroupRows = kPanelRows;
 
@@ -147,14 +159,13 @@ class WideKernel : KernelBase {
     for (int r = 0; r < group.count; ++r)
       load_query(call_, rows[group.first + r], memory_.staging + r * stride);
     fill(memory_.staging + group.count * stride, (kPanelRows - group.count) * stride, 0.0F);
-    transpose(memory_.staging, stride, kPanelRows, round_up(call_.head_dim(), 4),
+    transpose(memory_.staging, stride, kPanelRows, round_up(call_.head_dim(), kLanes),
               memory_.queries + group.first * query_stride_, kPanelRows);
   }
 
   void reset(const RowGroup& group) const {
-    fill(memory_.outputs + group.first * output_stride_, kPanelRows * output_stride_, 0.0F);
+    reset_outputs(group);
     fill(memory_.sums + group.first, kPanelRows, 0.0F);
-    fill(memory_.maxima + group.first, kPanelRows, -kLargestFloat);
   }
 
   void open(const KeyTile& tile) const {
@@ -201,7 +212,12 @@ class WideKernel : KernelBase {
     return {memory_.staging, stride};
   }
 
- private:
+ protected:
+  void reset_outputs(const RowGroup& group) const {
+    fill(memory_.outputs + group.first * output_stride_, kPanelRows * output_stride_, 0.0F);
+    fill(memory_.maxima + group.first, kPanelRows, -kLargestFloat);
+  }
+
   HWY_ALIGN float scores_[kTileKeys * kPanelRows];
   HWY_ALIGN float transposed_[kTileKeys * kPanelRows + kLanes];
   HWY_ALIGN float rescales_[kPanelRows] = {};

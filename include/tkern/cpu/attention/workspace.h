@@ -62,15 +62,24 @@ struct RowTotal {
   int64_t mass_begin, mass_end;
 };
 
+/// 32 channels of a query for Precision::fast. Each number is repeated across a vector of AVX2, so that a
+/// multiplication can take it straight from memory.
+struct FastQueryGroup {
+  int8_t bytes[8][32];  ///< Four channels in each.
+  int16_t multiplier[16];
+  float sum[8];  ///< Of the bytes, times the multiplier.
+};
+
 /// One thread's memory.
 struct Workspace {
   QueryRow* rows;
   float* queries;            ///< Scaled. [row][padded dim], or for the wide kernel [panel][padded dim][row].
   int16_t* integer_queries;  ///< [row][padded dim], for the narrow kernel.
   float* query_scales;
-  float* outputs;  ///< The present split's weighted values, laid out as the queries are.
-  float* maxima;   ///< [row].
-  float* sums;     ///< [row], or for the narrow kernel [row][lane].
+  FastQueryGroup* fast_queries;  ///< [row][group], for the narrow kernel. It shares the memory of key_tile.
+  float* outputs;                ///< The present split's weighted values, laid out as the queries are.
+  float* maxima;                 ///< [row].
+  float* sums;                   ///< [row], or for the narrow kernel [row][lane].
   float* leading_masses;
   RowTotal* totals;
   double* total_outputs;  ///< [row][padded value dim].
@@ -98,7 +107,10 @@ TKERN_FN Workspace take_workspace(Arena& arena, const ScratchShape& shape) {
   workspace.leading_masses = arena.take<float>(rows);
   workspace.totals = arena.take<RowTotal>(rows);
   workspace.total_outputs = arena.take<double>(rows, padded_dim(shape.value_dim));
-  workspace.key_tile = arena.take<float>(kTileKeys, tile_stride(shape.head_dim));
+  const int64_t fast_floats =
+      min_of(rows, kNarrowTaskRows) * int64_t{sizeof(FastQueryGroup) / sizeof(float)} / kGroupSize;
+  workspace.key_tile = arena.take<float>(max_of(fast_floats, kTileKeys), tile_stride(shape.head_dim));
+  workspace.fast_queries = static_cast<FastQueryGroup*>(static_cast<void*>(workspace.key_tile));
   workspace.value_tile = arena.take<float>(kTileKeys, tile_stride(shape.value_dim));
   workspace.staging = arena.take<float>(kMaxPanelRows, tile_stride(max_of(shape.head_dim, shape.value_dim)));
   return workspace;
