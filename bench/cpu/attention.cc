@@ -123,6 +123,35 @@ Case paged(const Shape& s) {
   return s.rated(kernel, Format::f16);
 }
 
+/// Sequences of s.keys keys, of which all but the last `own` are the same pages.
+Case shared_prefix(const Shape& s, int64_t own) {
+  const int64_t width = s.keys / kPageSize, shared = width - own / kPageSize;
+  const int64_t pages = shared + s.batch * (width - shared);
+  const std::vector<int32_t> order = shuffled(pages);
+  std::vector<int32_t> ids;
+  for (auto next = order.begin() + shared; next != order.end(); next += width - shared) {
+    ids.insert(ids.end(), order.begin(), order.begin() + shared);
+    ids.insert(ids.end(), next, next + (width - shared));
+  }
+  const Array table(ids, {s.batch, width});
+  const Array lengths(std::vector<int32_t>(static_cast<size_t>(s.batch), static_cast<int32_t>(s.keys)),
+                      {s.batch});
+  const Array q(Format::f32, {s.batch, s.heads, s.dim}), out(Format::f32, {s.batch, s.heads, s.dim});
+  const Array k = cold_array(Format::f16, {pages, s.kv_heads, kPageSize, s.dim});
+  const Array v = cold_array(Format::f16, {pages, s.kv_heads, kPageSize, s.dim});
+  const auto scratch = s.scratch();
+  const auto sharing = [&](int64_t keys) -> Kernel {
+    return [=](int64_t turn, const tkern::Executor& executor) {
+      tkern::AttentionOptions options;
+      options.shared_prefix = keys;
+      return tkern::paged_attention(*q, k[turn], v[turn], {*table, *lengths}, *out, *scratch, options,
+                                    executor);
+    };
+  };
+  return {sharing(s.keys - own), static_cast<double>(4 * s.batch * s.heads * s.keys * s.dim), Ceiling::fma,
+          sharing(0), "unshared"};
+}
+
 Case block_lists(const Shape& s) {
   const Paged p(s);
   const int64_t copies = cold_copies(p.k.bytes());
@@ -167,6 +196,11 @@ void add_attention() {
   const Shape prefill{32, 8, 128, 2048, 2048}, small_prefill{9, 3, 64, 2048, 2048};
   const Shape decode{32, 8, 128, 4096}, long_decode{32, 8, 128, 32768}, small_decode{9, 3, 64, 2048};
   const auto f16 = [](const Shape& s) { return dense(s, Format::f16).kernel; };
+
+  for (const int64_t batch : {4, 64}) {
+    const Shape s{32, 8, 128, 8192 + 256, 1, batch};
+    add(s.name() + "/shared_prefix:8192", [=] { return shared_prefix(s, 256); });
+  }
 
   for (const Shape& s :
        {Shape{9, 3, 64, 512, 512}, small_prefill, prefill, Shape{8, 2, 256, 2048, 2048}, small_decode, decode,

@@ -9,13 +9,15 @@
 // Scratch:  attention_scratch_bytes says how much.
 // Aliasing: `out` may be exactly `q`.
 // Edges:    a row that sees no key gives zeros. Keys that a row does not see may hold any bytes.
-// Bits:     a sequence's result does not depend on the threads, the rest of the batch, or where its keys lie.
+// Bits:     a sequence's result does not depend on the threads, the rest of the batch, or where its keys lie,
+//           unless the options name a shared prefix.
 #pragma once
 
 #include <cstdint>
 
 #include "tkern/attention_plan.h"
 #include "tkern/cpu/backend.h"
+#include "tkern/cpu/merge.h"
 
 namespace tkern {
 namespace detail {
@@ -35,10 +37,15 @@ namespace seam {
 template <FormatSet Queries, FormatSet Keys, FormatSet Values>
 TKERN_FN Status attend(const Cpu& backend, AttentionFormats<Queries, Keys, Values> formats,
                        const AttentionWork& work) {
-  AttentionPlan plan;
-  TKERN_TRY(Planner(thread_count(backend.executor), plan, /*fixed_mask=*/true).run(formats, work));
-  in_standard_environment([&] { execute(plan, backend.executor); });
-  return {};
+  const int threads = thread_count(backend.executor);
+  const auto plan_and_run = [&](const AttentionCall& call, const Scratch& scratch) -> Status {
+    AttentionPlan plan;
+    TKERN_TRY(Planner(threads, plan, /*fixed_mask=*/true).run(formats, AttentionWork{call, scratch}));
+    in_standard_environment([&] { execute(plan, backend.executor); });
+    return {};
+  };
+  const auto merge = [&](const MergeCall& call) { return backend.run(RowFormats<kFloatFormats>{}, call); };
+  return cpu::attend_sharing_prefixes(work.call, work.scratch, threads, plan_and_run, merge);
 }
 
 TKERN_FN size_t attention_scratch(const Cpu& backend, const AttentionLimits& limits) {

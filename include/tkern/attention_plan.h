@@ -1,13 +1,14 @@
 // Attention in two steps, for engines that enter a kernel from every thread and offer no barrier inside it.
 // Plan once on one thread; call run_attention from every thread; then, after the engine's own barrier,
 // finish_attention from every thread. The result has the bits of the one-step functions in attention.h, whose
-// arguments these share.
+// arguments these share. A plan checks a shared prefix, but reads it for each sequence.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 #include "tkern/cpu/attention.h"
+#include "tkern/cpu/attention/prefix.h"
 #include "tkern/seam/attention.h"
 
 namespace tkern {
@@ -45,7 +46,9 @@ class AttentionPlan {
 /// Scratch that serves any attention call within `limits` on up to `threads` threads. It grows with the
 /// logarithm of the keys, never with queries times keys. SIZE_MAX if the limits are negative or overflow.
 TKERN_FN size_t attention_scratch_bytes(const AttentionLimits& limits, int threads = 1) {
-  return detail::cpu::scratch_bound(limits, threads);
+  const size_t plain = detail::cpu::scratch_bound(limits, threads);
+  if (plain == SIZE_MAX) return SIZE_MAX;
+  return plain + detail::min_of(detail::cpu::prefix_scratch_bytes(limits), SIZE_MAX - plain);
 }
 
 namespace detail {

@@ -113,6 +113,29 @@ TEST(SharedPrefix, EachGroupHasItsOwn) {
   }
 }
 
+TEST(SharedPrefix, OnTheCpuIsReadOnceAndTheThreadsChangeNoBit) {
+  if (backend::is_device()) GTEST_SKIP() << "a device has no trace";
+  // The first group's third sequence has queries inside the prefix, so it divides that group into two runs.
+  SharedPages batch({{512, {{2, 520}, {3, 530}, {9, 515}, {1, 513}, {0, 512}, {4, 600}}},
+                     {0, {{1, 40}}},
+                     {1000, {{1, 1001}, {1, 1100}, {1, 1017}, {1, 1002}}}},
+                    Format::f16);
+  AttentionOptions& options = batch.scenario.options;
+  Trace apart, shared;
+  options.softcap = 5, options.trace = &apart;
+  batch.scenario.sinks = filled(Format::f32, {SharedPages::kHeads}, 2);
+  ASSERT_OK(batch.call());
+  options.prefix_groups = batch.groups, options.prefix_lens = batch.lens, options.trace = &shared;
+  backend::settings().threads = 1;
+  batch.expect_accurate();
+  EXPECT_LT(3 * shared.payload_bytes, 2 * apart.payload_bytes);
+  const Array want = batch.out.copy();
+  backend::settings().threads = 5;
+  batch.out = batch.q;
+  ASSERT_OK(batch.call());
+  EXPECT_TRUE(same_bits(batch.out, want));
+}
+
 struct TwoGroups : SharedPages {
   AttentionOptions& options = scenario.options;
 

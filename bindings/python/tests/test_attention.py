@@ -181,3 +181,13 @@ def test_a_tree_and_a_two_sided_window_are_the_masks_that_they_stand_for():
     ahead = np.arange(9) - np.arange(6, 9)[:, None]
     expected = tkern.attention(q, k, k, (ahead >= -3) & (ahead <= 1))
     assert_close(tkern.attention(q, k, k, window_left=3, window_right=1), expected)
+
+
+@pytest.mark.parametrize("queries", [3, 200], ids=["drafts", "more rows than one run holds"])
+def test_a_shared_prefix_combines_with_trees_and_a_csr_table(queries):
+    q, pages = random(4 * queries, 8, 16), random(6, 2, 256, 16)
+    tree = np.tile(np.eye(queries, dtype=bool) | (np.arange(queries) == 0), (4, 1))
+    table = {"page_starts": [0, 2, 4, 6, 8], "last_page_lens": [200, 256, 201, 230]}
+    arguments = (q, pages, pages, [5, 0, 5, 1, 5, 2, 5, 3], None, [queries] * 4)
+    apart = tkern.paged_attention(*arguments, tree_mask=tree, **table)
+    assert_close(tkern.paged_attention(*arguments, tree_mask=tree, shared_prefix=256, **table), apart)
