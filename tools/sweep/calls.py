@@ -85,7 +85,7 @@ def with_other_padding(call: Any) -> Call | None:
     if (mask := arguments.get("attention_mask")) is None:
         return None
     name = next(
-        each for each in ("input_ids", "inputs_embeds", "input_values", "input_features") if each in arguments
+        each for each in ("inputs_embeds", "input_ids", "input_values", "input_features") if each in arguments
     )
     changed = arguments[name].clone()
     if changed.shape[:2] != mask.shape:
