@@ -43,14 +43,15 @@ struct Shape {
   }
 };
 
-Case dense(const Shape& s, Format format, bool with_page_mass = false) {
+Case dense(const Shape& s, Format format, bool with_page_mass = false,
+           const tkern::AttentionOptions& chosen = {true}) {
   const Array q(Format::f32, {s.batch, s.heads, s.queries, s.dim}),
       out(Format::f32, {s.batch, s.heads, s.queries, s.dim});
   const Array k = cold_array(format, {s.batch, s.kv_heads, s.keys, s.dim});
   const Array v = cold_array(format, {s.batch, s.kv_heads, s.keys, s.dim});
   const Array mass(Format::f32, {s.batch, s.heads, s.queries, s.keys / kPageSize});
   const auto kernel = [=, scratch = s.scratch()](int64_t turn, const tkern::Executor& executor) {
-    tkern::AttentionOptions options{true};
+    tkern::AttentionOptions options = chosen;
     if (with_page_mass) options.page_mass = *mass, options.mass_page_size = kPageSize;
     return tkern::attention(*q, k[turn], v[turn], *out, *scratch, options, executor);
   };
@@ -217,6 +218,19 @@ void add_attention() {
   for (const Shape& s : {small_prefill, prefill, small_decode, decode, long_decode}) {
     add(s.name() + "/pages_of_16", [=] { return paged(s).against("dense", f16(s)); });
     add(s.name() + "/blocks_of_16", [=] { return block_lists(s).against("dense", f16(s)); });
+  }
+  tkern::AttentionOptions fast{true}, invariant{true};
+  fast.precision = tkern::Precision::fast;
+  invariant.chunk_invariant = true;
+  for (const Shape& s : {small_decode, decode, long_decode}) {
+    for (const Format format : {Format::q8_0, Format::q4_0}) {
+      add(s.name() + "/" + name_of(format) + "/fast",
+          [=] { return dense(s, format, false, fast).against("f16", f16(s)); });
+    }
+  }
+  for (const Shape& s : {small_prefill, prefill}) {
+    add(s.name() + "/chunk_invariant",
+        [=] { return dense(s, Format::f16, false, invariant).against("without", f16(s)); });
   }
   for (const Shape& s : {decode, long_decode}) {
     add(s.name() + "/page_mass", [=] { return dense(s, Format::f16, true).against("without", f16(s)); });
