@@ -39,19 +39,50 @@ TEST(AttentionBits, DoNotDependOnTheThreadCount) {
   });
 }
 
+/// Whether a token of `got` has the bits of a dense call that has that query alone.
+AssertionResult is_a_decode_step(const Scenario& scenario, size_t s, int64_t token, const Result& got) {
+  const SequenceData& whole = scenario.sequences[s];
+  Scenario step = scenario;
+  step.sequences = {whole};
+  step.first().q = whole.q.slice(1, token, 1);
+  if (whole.mask.present()) step.first().mask = whole.mask.slice(1, token, 1);
+  step.first().positions = {query_positions(scenario, whole).begin()[token]};
+  step.explicit_positions = true;
+  step.options.query_start.reset();
+  return same_bits(got.out.slice(1, token, 1), run(step)[0].out);
+}
+
+/// A device runs a token as a decode step of its own, unless enough of its neighbors name the same list.
+void expect_same_bits_from_blocks(const Scenario& scenario, const Placement& placement,
+                                  const Results& dense) {
+  const Results got = run(scenario, placement);
+  for (size_t s = 0; s < got.size(); ++s) {
+    const SequenceData& sequence = scenario.sequences[s];
+    const bool is_prompt = placement.share_lists && sequence.queries() > 16 &&
+                           std::max(sequence.q.width(), sequence.v[0].width()) <= 128;
+    const AssertionResult same = same_bits(got[s], dense[s]);
+    if (same || !backend::is_device() || sequence.queries() <= 1 || scenario.options.chunk_invariant ||
+        is_prompt) {
+      EXPECT_TRUE(same) << "sequence " << s << ", " << describe(placement);
+      continue;
+    }
+    for (const int64_t token : {int64_t{0}, sequence.queries() / 2, sequence.queries() - 1})
+      EXPECT_TRUE(is_a_decode_step(scenario, s, token, got[s]))
+          << "token " << token << ", " << describe(placement);
+  }
+}
+
 TEST(AttentionBits, DoNotDependOnTheRoutePageSizeOrPlacement) {
   for_random_scenarios(2000, 45, [](const Scenario& scenario, Random& random) {
     const Results want = run(scenario);
-    // A device runs each token of a block list as a decode step, so its bits are those of other block lists.
-    bool own_bits = false;
-    for (const SequenceData& sequence : scenario.sequences) own_bits = own_bits || sequence.queries() > 1;
-    own_bits = own_bits && backend::is_device() && !scenario.options.chunk_invariant;
-    const Results blocks_want = own_bits ? run(scenario, {Route::blocks}) : want;
     for (const Route route : kRoutes) {
       Placement placement = random_placement(random);
       placement.route = route;
-      EXPECT_TRUE(same_bits(run(scenario, placement), route == Route::blocks ? blocks_want : want))
-          << describe(placement);
+      if (route == Route::blocks) {
+        expect_same_bits_from_blocks(scenario, placement, want);
+      } else {
+        EXPECT_TRUE(same_bits(run(scenario, placement), want)) << describe(placement);
+      }
     }
   });
 }

@@ -136,6 +136,27 @@ TEST(SharedPrefix, OnTheCpuIsReadOnceAndTheThreadsChangeNoBit) {
   EXPECT_TRUE(same_bits(batch.out, want));
 }
 
+TEST(SharedPrefix, ServesGroupsThatAreLargeEnoughToGainFromIt) {
+  for (const Format format : {Format::f32, Format::bf16}) {
+    Family large{1040, {}};
+    for (int64_t i = 0; i < 36; ++i) large.members.push_back({i % 9 == 4 ? i % 4 : 1, 1044 + 5 * i});
+    SharedPages all({large}, format);
+    all.scenario.options.shared_prefix = 1040;
+    all.scenario.options.softcap = 20;
+    all.expect_accurate();
+
+    // The second group has a query inside its prefix, and a sequence that is nothing else.
+    const Family small{512, {{1, 513}, {30, 520}, {0, 512}}};
+    SharedPages groups(
+        {{64, {}}, large, small, {700, {{1, 700}}}, small, small, small, {0, {{2, 9}, {1, 1}}}, {9, {}}},
+        format);
+    groups.scenario.options.prefix_groups = groups.groups;
+    groups.scenario.options.prefix_lens = groups.lens;
+    groups.scenario.sinks = filled(Format::f32, {SharedPages::kHeads}, 2);
+    groups.expect_accurate();
+  }
+}
+
 struct TwoGroups : SharedPages {
   AttentionOptions& options = scenario.options;
 

@@ -1,8 +1,7 @@
 // The decode kernels' ways of loading tiles and of dividing heads and tasks.
 #include <utility>
 
-#include "support/scenario.h"
-#include "support/test.h"
+#include "cuda/same_bits.h"
 
 namespace tkern::test {
 namespace {
@@ -58,6 +57,35 @@ TEST(Decode, CompressedKeysMayRiseSlowlyOrLeap) {
       scenario.options.scale = scale;
       EXPECT_TRUE(accurate(scenario, run(scenario)));
     }
+  }
+}
+
+TEST(Decode, LatentHeadsServeDraftsPromptsAndLongContexts) {
+  for (const int64_t heads : {16, 128}) {
+    Scenario scenario = causal_scenario(
+        {{{1, heads == 16 ? 2100 : 300}, {2, 129}, {640 / heads, 64}}, heads, 1, 576}, Format::bf16);
+    put_v_inside_k(scenario, 512);
+    const Results together =
+        expect_right_and_same_bits(scenario, {{Route::paged, 64}, {Route::csr, 16}, {Route::ragged}});
+    expect_same_bits_alone(scenario, 0, together);
+  }
+}
+
+TEST(Decode, DraftsShareTheirTilesToTheSameBits) {
+  for (const int64_t dim : {64, 128}) {
+    expect_right_and_same_bits(causal_scenario({{{4, 1500}, {3, 70}, {7, 600}}, 8, 2, dim}, Format::bf16),
+                               {{Route::paged, 16}, {Route::paged, 1, 1}, {Route::listed, 16}});
+  }
+}
+
+TEST(Decode, ASequenceHasTheSameBitsInTheQueueOfALargeCall) {
+  for (const Format format : {Format::f32, Format::bf16}) {
+    Sizes sizes{{{1, 3000}, {0, 50}, {5, 1100}}, 4, 2, 22};
+    sizes.lengths.resize(1100, {1, 3});
+    sizes.lengths.push_back({2, 700});
+    const Scenario scenario = causal_scenario(sizes, format);
+    const Results together = expect_right_and_same_bits(scenario, {{Route::csr}});
+    for (const size_t s : {0U, 2U, 1100U}) expect_same_bits_alone(scenario, s, together);
   }
 }
 

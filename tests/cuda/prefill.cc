@@ -1,45 +1,25 @@
-// The tensor-core prefill kernels, which only 16-bit queries reach: their tiles, loaders, scheduler and hard
+// The tensor-core prefill kernels: their tiles, loaders, scheduler and hard
 // cases.
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "support/scenario.h"
-#include "support/test.h"
+#include "cuda/same_bits.h"
 
 namespace tkern::test {
 namespace {
 
 using Numbers = std::vector<double>;
 
-constexpr Format kHalves[] = {Format::f16, Format::bf16};
 constexpr int64_t kQueries = 40;
-
-Scenario causal_scenario(const Sizes& sizes, Format format, uint64_t seed = 1) {
-  Scenario scenario = make_scenario(sizes, {format, format, format}, seed);
-  scenario.options.causal = true;
-  return scenario;
-}
-
-void expect_right_and_same_bits(const Scenario& scenario, const std::vector<Placement>& placements) {
-  const Results first = run(scenario, placements[0]);
-  EXPECT_TRUE(accurate(scenario, first)) << describe(scenario);
-  for (size_t i = 1; i < placements.size(); ++i) {
-    EXPECT_TRUE(same_bits(run(scenario, placements[i]), first))
-        << describe(scenario) << describe(placements[i]);
-  }
-}
 
 /// One head of size 1 and q = 1, so that K holds the logits.
 Scenario with_logits(Format format, const Numbers& logits, const Numbers& values) {
   const Shape keys = {1, static_cast<int64_t>(logits.size()), 1};
   Scenario scenario;
-  scenario.sequences = {{filled(format, {1, kQueries, 1}, 1),
-                         {array(format, keys, logits)},
-                         {array(format, keys, values)},
-                         {},
-                         {},
-                         {}}};
+  SequenceData& sequence = scenario.sequences.emplace_back();
+  sequence.q = filled(format, {1, kQueries, 1}, 1);
+  sequence.k = {array(format, keys, logits)}, sequence.v = {array(format, keys, values)};
   return scenario;
 }
 
@@ -58,7 +38,7 @@ void expect_every_row(const Scenario& scenario, double out, double log_sum_exp, 
 }
 
 TEST(Prefill, CopiedAndGatheredTilesGiveTheSameBits) {
-  for (const int64_t dim : {64, 80, 128, 256}) {
+  for (const int64_t dim : {64, 80, 96, 128, 256}) {
     for (const Format format : kHalves) {
       expect_right_and_same_bits(causal_scenario({{{150, 411}, {70, 256}}, 6, 2, dim}, format),
                                  {{Route::dense},
@@ -126,6 +106,36 @@ TEST(Prefill, ALongSequenceIsCutIntoSectionsOfHeads) {
   Scenario scenario = causal_scenario({{{20, 40}, {130, 15000}, {20, 40}}, 5, 5, 64}, Format::bf16);
   scenario.options.window = 100;
   expect_right_and_same_bits(scenario, {{Route::ragged}});
+}
+
+TEST(Prefill, KeysAndValuesArePaddedApart) {
+  for (const Format format : {Format::f32, Format::bf16}) {
+    for (const auto& [dim, value_dim] : {std::pair{192, 128}, {136, 40}, {72, 72}, {24, 88}, {192, 136}}) {
+      expect_right_and_same_bits(causal_scenario({{{140, 300}}, 4, 2, dim, value_dim}, format),
+                                 {{Route::dense}, {Route::paged, 16, 1}, {Route::paged, 3}});
+    }
+  }
+}
+
+TEST(Prefill, FewRowsOverManyKeysAreSplitByTheirOwnShape) {
+  for (const Format format : {Format::f32, Format::f16, Format::bf16}) {
+    Scenario scenario =
+        causal_scenario({{{20, 5000}, {1, 3000}, {70, 9000}, {17, 90}}, 4, 2, 36, 34}, format);
+    if (format != Format::bf16) scenario.sinks = array(Format::f32, {4}, {-1, 4, 0, 9});
+    if (format == Format::f16) scenario.options.window = 4500;
+    const Results together = expect_right_and_same_bits(scenario, {{Route::paged}, {Route::ragged, 16, 1}});
+    expect_same_bits_alone(scenario, 0, together);
+    scenario.sequences.resize(1);
+    EXPECT_TRUE(same_bits(run(scenario, {Route::blocks, 100})[0], together[0]));
+  }
+}
+
+TEST(Prefill, APromptInABatchThatLooksLikeADecodeStepKeepsItsBits) {
+  Sizes sizes{{{20, 2500}}, 8, 2, 64};
+  sizes.lengths.resize(20, {0, 600});
+  sizes.lengths.resize(24, {1, 600});
+  const Scenario scenario = causal_scenario(sizes, Format::bf16);
+  expect_same_bits_alone(scenario, 0, expect_right_and_same_bits(scenario, {{Route::paged}}));
 }
 
 TEST(Prefill, RowWithNoVisibleKeyIsZero) {

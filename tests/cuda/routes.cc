@@ -1,5 +1,5 @@
 // Routing is plain C++, so these run without a GPU. No address is read.
-#include "tkern/cuda/attention/route.h"
+#include "tkern/cuda/attention/prefix.h"
 
 #include "support/test.h"
 #include "tkern/spec/attention_checks.h"
@@ -21,18 +21,22 @@ struct Paged {
 
   [[nodiscard]] size_t bound() const { return scratch_bound({sequences, tokens, 4096, 32, dim, value_dim}); }
 
-  Status route(const Device& device, size_t scratch_bytes, Route& result) const {
+  [[nodiscard]] AttentionRequest request(size_t scratch_bytes) const {
     const Scratch scratch{address(1), scratch_bytes};
     const AnyView k = view(address(2), stored, 1000, kv_heads, page_size, dim);
     PageTable table{view(address(3), Format::i32, sequences, 4096 / page_size),
                     view(address(4), Format::i32, sequences)};
     if (tokens != sequences) table.query_starts = view(address(5), Format::i32, sequences + 1);
     AttentionCall call;
-    TKERN_TRY(
+    EXPECT_OK(
         make_paged_call({view(address(6), queries, tokens, 32, dim),
                          view(address(7), queries, tokens, 32, value_dim), scratch, options, Memory::device},
                         k, k.slice(3, 0, value_dim), table, call));
-    return route_attention({call, scratch}, device, result);
+    return {call, scratch};
+  }
+
+  Status route(const Device& device, size_t scratch_bytes, Route& result) const {
+    return route_attention(request(scratch_bytes), device, result);
   }
 
   [[nodiscard]] Route route(const Device& device = kHopper) const {
@@ -47,8 +51,8 @@ TEST(Routes, OneQueryForEachSequenceLaunchesNoPrefill) {
   EXPECT_EQ(route.prefill.kernel, PrefillKernel::none);
   EXPECT_EQ(route.decode.kernel, DecodeKernel::tensor_cores);
   EXPECT_EQ(route.decode.dim, 128);
-  EXPECT_TRUE(route.decode.pooled);
-  EXPECT_GT(route.decode.max_splits, 1);
+  EXPECT_EQ(route.decode.loop, TileLoop::pooled);
+  EXPECT_GT(route.decode.parts.max_splits, 1);
 }
 
 TEST(Routes, ALonePromptLaunchesNoDecodeAndAMixedBatchLaunchesBoth) {
@@ -64,12 +68,79 @@ TEST(Routes, OlderGpusGetThePortableKernel) {
   EXPECT_EQ((Paged{1, 500}.route(kAmpere).prefill.kernel), PrefillKernel::portable);
 }
 
+TEST(Routes, MlaGetsTheLatentKernelWhereThereIsOne) {
+  const Paged mla{4, 4, 1, 576, 512, 64};
+  EXPECT_EQ(mla.route().prefill.kernel, PrefillKernel::latent);
+  EXPECT_TRUE(mla.route().prefill.values_in_keys);
+  EXPECT_EQ(mla.route().decode.kernel, DecodeKernel::none);
+  EXPECT_EQ(mla.route(kAmpere).decode.kernel, DecodeKernel::wide);
+}
+
+TEST(Routes, HeadSizesArePaddedFinelyOnHopper) {
+  EXPECT_EQ((Paged{1, 500, 8, 72, 72}.route().prefill.key_dim), 80);
+  EXPECT_EQ((Paged{1, 500, 8, 72, 72}.route(kAmpere).prefill.key_dim), 128);
+  const PrefillPlan deepseek = Paged{1, 500, 8, 192, 128}.route().prefill;
+  EXPECT_EQ(deepseek.key_dim, 192);
+  EXPECT_EQ(deepseek.value_dim, 128);
+}
+
+TEST(Routes, LargeCallsQueueTheirTasksAndWindowsAreNotSplit) {
+  EXPECT_EQ(Paged{}.route().decode.queue.starts, nullptr);
+  Paged large{256, 256};
+  EXPECT_NE(large.route().decode.queue.starts, nullptr);
+  large.options.window = 128;
+  EXPECT_EQ(large.route().decode.parts.max_splits, 1);
+}
+
+TEST(Routes, DraftsAndPagesOfOneHaveTheirOwnDecodeLoops) {
+  EXPECT_EQ((Paged{4, 16}.route().decode.task_rows), kWideTaskRows);
+  EXPECT_EQ((Paged{4, 4, 8, 128, 128, 1}.route().decode.loop), TileLoop::scattered);
+}
+
+TEST(Routes, OnlyWhatTmaCannotCopyIsStagedAndItStaysWithinTheScratch) {
+  Paged call{2, 2000};
+  EXPECT_EQ(call.route().prefill.staging.tiles, nullptr);
+  call.stored = Format::q4_0;
+  const Staging staging = call.route().prefill.staging;
+  EXPECT_EQ(staging.capacity, 2 * 8 * 4096 / 128);
+  EXPECT_EQ(staging.rounds, 1);
+  EXPECT_LE(staging.tiles + staging.capacity * int64_t{staging.key_bytes + staging.value_bytes},
+            static_cast<Byte*>(address(1)) + call.bound());
+}
+
+TEST(Routes, Fp8ProductsNeedAnFp8CacheAndPermission) {
+  Paged call{1, 500};
+  call.stored = Format::fp8_e4m3;
+  EXPECT_FALSE(call.route().prefill.in_bytes);
+  call.options.precision = Precision::fast;
+  EXPECT_TRUE(call.route().prefill.in_bytes);
+  call.stored = Format::bf16;
+  EXPECT_FALSE(call.route().prefill.in_bytes);
+}
+
+TEST(Routes, ASharedPrefixIsReadOnceWhereThatPays) {
+  const auto shares = [](int64_t sequences, int64_t keys, bool chunk_invariant) {
+    Paged call{sequences, sequences};
+    call.options.shared_prefix = keys, call.options.chunk_invariant = chunk_invariant;
+    PrefixRoute route;
+    return route_prefix(call.request(call.bound()), kHopper, route);
+  };
+  EXPECT_TRUE(shares(64, 2048, false));
+  EXPECT_FALSE(shares(64, 2048, true));
+  EXPECT_FALSE(shares(2, 512, false));
+}
+
+TEST(Routes, SpareScratchIsBounded) {
+  const size_t huge = scratch_bound({1, 1 << 16, 1 << 20, 32, 128});
+  EXPECT_LE(huge, kMostSpareBytes + (size_t{9} << 20));
+}
+
 TEST(Routes, ShortScratchGivesFewerSplitsAndNoneIsAnError) {
   const Paged call;
   Route route;
   ASSERT_OK(call.route(kHopper, 300000, route));
-  EXPECT_LT(route.decode.max_splits, call.route().decode.max_splits);
-  EXPECT_LE(route.decode.part_values + 4 * 32 * 128 * route.decode.max_splits,
+  EXPECT_LT(route.decode.parts.max_splits, call.route().decode.parts.max_splits);
+  EXPECT_LE(route.decode.parts.values + 4 * 32 * 128 * route.decode.parts.max_splits,
             static_cast<float*>(address(1)) + 300000 / 4);
   EXPECT_EQ(call.route(kHopper, 0, route).code(), StatusCode::scratch_too_small);
 }

@@ -28,6 +28,15 @@ TKERN_MEMBER static inline void apply_score_rule(const AttentionCall& call, Scor
   scores.add_bias();
 }
 
+/// The steps of apply_score_rule from two lambdas.
+template <class Cap, class Bias>
+struct ScoreSteps {
+  Cap cap;
+  Bias add_bias;
+};
+template <class Cap, class Bias>
+TKERN_HOST_DEVICE ScoreSteps(Cap, Bias)->ScoreSteps<Cap, Bias>;
+
 /// The terms of a key's bias, in their order:
 ///
 ///     bias.add_mask()      the mask's entry, as by mask_bias

@@ -34,6 +34,32 @@ TKERN_DEVICE_FN void with_packing([[maybe_unused]] Format format, const Body& bo
   body(Packing{});
 }
 
+TKERN_DEVICE_FN uint32_t fp8_pair_to_f16(uint16_t pair) {
+#if __CUDA_ARCH__ >= 890
+  uint32_t halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  return halves;
+#else
+  const uint32_t spread = __byte_perm(pair, 0, 0x1404);
+  const uint32_t magnitudes = (spread & 0x7F007F00U) >> 1;
+  const uint32_t nans = ((magnitudes + 0x00800080U) & 0x40004000U);
+  const auto scaled = bit_cast<__half2>(magnitudes | nans | (spread & 0x80008000U));
+  return bit_cast<uint32_t>(__hmul2(scaled, __float2half2_rn(256.0F)));
+#endif
+}
+
+/// The two fp8 values in the low half of `bytes`, times `factor`, in f16 or bf16.
+template <Format F>
+TKERN_DEVICE_FN uint32_t fp8_pair(uint32_t bytes, float factor) {
+  const float2 pair = unpack_pair<Format::f16>(fp8_pair_to_f16(static_cast<uint16_t>(bytes)));
+  return pack_pair<F>(pair.x * factor, pair.y * factor);
+}
+
+/// An entry of a page table may be anything where no query sees a key of it.
+TKERN_DEVICE_FN bool is_page_of(const KvStore& store, int64_t page) {
+  return static_cast<uint64_t>(page) < static_cast<uint64_t>(store.pages());
+}
+
 /// Out of line, since it is long and only slow paths need it.
 [[maybe_unused]] __device__ __noinline__ static float value_at(const Byte* row, Format format, int channel,
                                                                float fp8_scale) {

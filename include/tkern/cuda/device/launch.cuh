@@ -30,12 +30,24 @@ TKERN_DEVICE_FN void admit_next_kernel() {
 #endif
 }
 
-/// Every kernel that `launch` starts must call this in all its threads before it relies on global memory.
+/// Every kernel that `launch` starts must call this in each thread before it relies on global memory.
 TKERN_DEVICE_FN void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
   admit_next_kernel();
+}
+
+/// `independent` says that the kernel before writes nothing that this one reads, and itself waited before it
+/// admitted this one. See keep_stream_order.
+TKERN_DEVICE_FN void await_earlier_kernels_unless(bool independent) {
+  independent ? admit_next_kernel() : await_earlier_kernels();
+}
+
+/// For a kernel whose blocks need not all wait: a warp of each calls this before it ends, so that the kernel
+/// does not end before the one ahead of it.
+TKERN_DEVICE_FN void keep_stream_order() {
+  if (blockIdx.x + 1 == gridDim.x) await_earlier_kernels();
 }
 
 /// Only a hint, and right even if the memory still changes, so it may come before the wait.
@@ -73,6 +85,18 @@ TKERN_FN Status prepare_kernel(bool& waits) {
     if (device < kRememberedDevices) known[device].store(state);
   }
   waits = state == overlapping;
+  return {};
+}
+
+/// How many blocks of this shape a multiprocessor holds at once; at least 1.
+template <auto Kernel>
+TKERN_FN Status count_resident_blocks(const LaunchShape& shape, int& blocks) {
+  bool waits = false;
+  TKERN_TRY(prepare_kernel<Kernel>(waits));
+  TKERN_TRY(status_of(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, Kernel, shape.threads,
+                                                                    static_cast<size_t>(shape.shared_bytes)),
+                      "size a grid"));
+  blocks = max_of(blocks, 1);
   return {};
 }
 

@@ -101,4 +101,18 @@ TKERN_DEVICE_FN int warp_highest(int value) {
 
 TKERN_DEVICE_FN int warp_lowest(int value) { return -warp_highest(-value); }
 
+TKERN_DEVICE_FN int warp_total(int value) {
+#if __CUDA_ARCH__ >= 800
+  value = __reduce_add_sync(kWholeWarp, value);
+#endif
+  return value;
+}
+
+TKERN_DEVICE_FN uint32_t warp_or(uint32_t bits) {
+#if __CUDA_ARCH__ >= 800
+  bits = __reduce_or_sync(kWholeWarp, bits);
+#endif
+  return bits;
+}
+
 }  // namespace tkern::detail::gpu

@@ -33,10 +33,29 @@ TKERN_DEVICE_FN void copy_async(uint32_t target, const void* source, bool read =
   }
 }
 
-/// Starts a copy of the first `bytes` of 16 aligned bytes. The rest become zeros. It takes no L2 eviction
-/// hint, which ptxas 13.0 can turn into an illegal instruction.
-TKERN_DEVICE_FN void copy_part_async(uint32_t target, const void* source, int bytes) {
-  TKERN_SM80_ASM("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes)
+/// What L2 should do with the lines that a copy reads. Those that are read once leave first, and so push out
+/// neither partial results nor the tables.
+TKERN_DEVICE_FN uint64_t eviction_policy(bool read_once) {
+  uint64_t first = 0, normal = 0;
+#if __CUDA_ARCH__ >= 800
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_unchanged.b64 %0, 1.0;" : "=l"(normal));
+#endif
+  return read_once ? first : normal;
+}
+
+/// The same address, as a value that the assembler cannot take apart. Called by a whole warp.
+TKERN_DEVICE_FN uint32_t opaque(uint32_t address) {
+  return __shfl_sync(0xFFFFFFFFU, address, static_cast<int>(threadIdx.x));
+}
+
+/// Starts a copy of the first `bytes` of 16 aligned bytes. The rest become zeros.
+///
+/// `target` must come from `opaque`, give or take constants. Where it is a sum with a part that all lanes
+/// share, ptxas 13.0 to 13.3 drop the policy and emit an illegal instruction.
+TKERN_DEVICE_FN void copy_part_async(uint32_t target, const void* source, int bytes, uint64_t policy) {
+  TKERN_SM80_ASM("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target),
+                 "l"(source), "r"(bytes), "l"(policy)
                  : "memory");
 }
 
@@ -84,6 +103,15 @@ TKERN_DEVICE_FN void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uin
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
   }
+}
+
+/// c[16 by 8] += a[16 by 8] * b[8 by 8], with the first 10 bits of each f32's mantissa.
+TKERN_DEVICE_FN void mma_tf32(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  TKERN_SM80_ASM(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 #undef TKERN_SM80_ASM

@@ -9,8 +9,8 @@
 namespace tkern::detail::gpu {
 
 inline constexpr int kMergeWarps = 4;
-/// The parts travel as kernel arguments, which hold 32 KB.
-inline constexpr int kFewParts = 8, kMostParts = 128;
+/// The parts travel as kernel arguments, which hold 32 KB, or 4 KB before CUDA 12.1.
+inline constexpr int kFewParts = 8, kMostParts = CUDART_VERSION >= 12010 ? 128 : 24;
 
 template <int Capacity>
 struct MergeJob {

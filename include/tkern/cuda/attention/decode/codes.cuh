@@ -50,20 +50,6 @@ inline constexpr FormatSet kPairableFormats =
 template <>
 inline constexpr FormatSet kPairableFormats<0> = 0;
 
-TKERN_DEVICE_FN uint32_t fp8_pair_to_f16(uint16_t pair) {
-#if __CUDA_ARCH__ >= 890
-  uint32_t halves;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
-  return halves;
-#else
-  const uint32_t spread = __byte_perm(pair, 0, 0x1404);
-  const uint32_t magnitudes = (spread & 0x7F007F00U) >> 1;
-  const uint32_t nans = ((magnitudes + 0x00800080U) & 0x40004000U);
-  const auto scaled = bit_cast<__half2>(magnitudes | nans | (spread & 0x80008000U));
-  return bit_cast<uint32_t>(__hmul2(scaled, __float2half2_rn(256.0F)));
-#endif
-}
-
 template <Format T>
 TKERN_DEVICE_FN uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
   using Pair = std::conditional_t<T == Format::f16, __half2, __nv_bfloat162>;
@@ -154,11 +140,6 @@ struct CodeGroup {
       return fma_pairs<T>(raw, constant_pair<T>(0x1p127F * step), constant_pair<T>(-zero / kDivisor));
   }
 
-  TKERN_DEVICE_FN uint32_t fp8_pair(uint32_t bytes, float factor) {
-    const float2 pair = unpack_pair<Format::f16>(fp8_pair_to_f16(static_cast<uint16_t>(bytes)));
-    return pack_pair<T>(pair.x * factor, pair.y * factor);
-  }
-
   /// The mma operand of 16 keys by the 16 channels of `slice`.
   __device__ __forceinline__ void keys(int slice, uint32_t (&operand)[4]) const {
 #pragma unroll
@@ -166,7 +147,8 @@ struct CodeGroup {
       const int key = lane_index() / 4 + i % 2 * 8, eighth = 2 * slice + i / 2, first = lane_index() % 4 * 2;
       const uint32_t codes = read<uint16_t>(key, codes_of(eighth) + first);
       if constexpr (kFp8) {
-        operand[i] = T == Format::f16 ? fp8_pair_to_f16(static_cast<uint16_t>(codes)) : fp8_pair(codes, 1.0F);
+        operand[i] =
+            T == Format::f16 ? fp8_pair_to_f16(static_cast<uint16_t>(codes)) : fp8_pair<T>(codes, 1.0F);
       } else {
         operand[i] = code_pair(__byte_perm(codes, 0, 0x4140), third_bits(key, first),
                                third_bits(key, first + 1), eighth, kZero);
@@ -195,7 +177,7 @@ struct CodeGroup {
       const int key = lane_index() % 4 * 2 + i / 2 * 8;
       const uint32_t bytes = value_bytes(key, slice, i % 2);
       if constexpr (kFp8) {
-        operand[i] = fp8_pair(bytes, T == Format::f16 ? tile.fp8_scale : 1.0F);
+        operand[i] = fp8_pair<T>(bytes, T == Format::f16 ? tile.fp8_scale : 1.0F);
       } else {
         operand[i] = code_pair(bytes, third_bits(key, lane_index() / 4),
                                third_bits(key + 1, lane_index() / 4), 2 * slice + i % 2, kValueZero);

@@ -23,7 +23,7 @@ TKERN_DEVICE_FN Panel panel_of(const AttentionCall& call, bool values, int first
 
 TKERN_DEVICE_FN KeyRun find_panel(const DecodePlan& plan, const Task& task, const Panel& panel, int key) {
   KeyRun run = find_key(plan, task.sequence, panel.values, task.kv_head, key);
-  run.data += row_bytes(run.format, panel.first);
+  if (run.data != nullptr) run.data += row_bytes(run.format, panel.first);
   return run;
 }
 
@@ -62,7 +62,10 @@ struct TileSource {
 
 TKERN_DEVICE_FN TileSource find_tile(const DecodePlan& plan, const Task& task, const Panel& panel,
                                      int first_key) {
-  const KeyRun run = find_panel(plan, task, panel, first_key);
+  // The task may not look at the pages before its first key.
+  KeyRun run = find_panel(plan, task, panel, max(first_key, task.begin));
+  const int early_keys = max(task.begin - first_key, 0);
+  run.data -= early_keys * run.stride, run.keys += early_keys;
   const int64_t bytes = row_bytes(run.format, panel.channels);
   const int keys = min(task.end - first_key, kTileKeys);
   const uintptr_t address_bits =
@@ -125,16 +128,16 @@ TKERN_DEVICE_FN Format fetch_scattered(const DecodePlan& plan, const Task& task,
                                        int first_key, uint32_t wanted_rows, Byte* tile) {
   const KvStore& store = panel.values ? plan.call.v : plan.call.k;
   const int row = lane_index() / 2;
-  const bool wanted = (wanted_rows >> row & 1) != 0;
   const KeyRun run = find_panel(plan, task, panel, clamp_to(first_key + row, task.begin, task.end - 1));
-  const int lowest = warp_lowest(static_cast<int>(run.format)),
-            highest = warp_highest(static_cast<int>(run.format));
-  if (lowest == highest && !is_float(run.format)) {
-    const int pitch = code_pitch<Dim>(run.format, panel.channels);
-    const int bytes = wanted ? static_cast<int>(row_bytes(run.format, panel.channels)) : 0;
+  const bool wanted = (wanted_rows >> row & 1) != 0 && run.data != nullptr;
+  const int lowest = warp_lowest(wanted ? static_cast<int>(run.format) : INT32_MAX),
+            highest = warp_highest(wanted ? static_cast<int>(run.format) : 0);
+  if (const auto format = static_cast<Format>(highest); lowest == highest && !is_float(format)) {
+    const int pitch = code_pitch<Dim>(format, panel.channels);
+    const int bytes = wanted ? static_cast<int>(row_bytes(format, panel.channels)) : 0;
 #pragma unroll 8
     for (int i = lane_index() % 2; i < pitch; i += 2) tile[row * pitch + i] = i < bytes ? run.data[i] : 0;
-    return run.format;
+    return format;
   }
   const int dim = wanted ? panel.channels : 0;
   const float fp8_scale = fp8_scale_at(store.fp8_scales, task.kv_head);

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 
-#include "tkern/cuda/attention/decode/block_lists.cuh"
+#include "tkern/cuda/attention/block_lists.cuh"
+#include "tkern/cuda/attention/decode/plan.h"
+#include "tkern/cuda/device/kv_values.cuh"
 
 namespace tkern::detail::gpu {
 
@@ -12,35 +14,24 @@ struct KeySequence : Sequence {
 };
 
 TKERN_DEVICE_FN KeySequence find_sequence(const DecodePlan& plan, int64_t s) {
-  if (plan.lists == nullptr) return {sequence_at(plan.call, s), {}};
-  const SortedList list = plan.lists[s];
+  if (plan.index.lists == nullptr) return {sequence_at(plan.call, s), {}};
+  const SortedList list = plan.index.lists[s];
   return {{0, s, 1, list.keys, 0, nullptr}, list};
 }
 
 TKERN_DEVICE_FN int64_t position_of_key(const DecodePlan& plan, const KeySequence& sequence, int key) {
-  if (plan.lists == nullptr) return key;
-  const SortedBlock& found = block_of_key(sequence.list, key);
-  return found.block.first_position + (key - found.first_key);
+  return plan.index.lists == nullptr ? key : position_in_list(sequence.list, key);
 }
-
-/// A key's row of K or V, and how many keys from it on lie `stride` apart.
-struct KeyRun : KvRows {
-  int64_t keys;
-};
 
 TKERN_DEVICE_FN KeyRun find_key(const DecodePlan& plan, const KeySequence& sequence, bool values, int kv_head,
                                 int key) {
   const KvStore& store = values ? plan.call.v : plan.call.k;
-  if (plan.lists == nullptr) {
+  if (plan.index.lists == nullptr) {
     const KeyPlace place = place_of(plan.call, sequence, key);
+    if (!is_page_of(store, place.page)) return {{nullptr, 0, Format::f32}, 0};
     return {rows_at(store, place.page, kv_head, place.slot), store.page_size() - place.slot};
   }
-  const SortedBlock& found = block_of_key(sequence.list, key);
-  const KvBlock<void>& block = found.block;
-  const int64_t slot = key - found.first_key;
-  return {compact_rows(values ? block.v : block.k, values ? block.v_format : block.k_format, block.capacity,
-                       store.dim(), kv_head, slot),
-          block.length - slot};
+  return find_in_list(sequence.list, values, store.dim(), kv_head, key);
 }
 
 }  // namespace tkern::detail::gpu

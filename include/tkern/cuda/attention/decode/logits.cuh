@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "tkern/cuda/attention/decode/rows.cuh"
+#include "tkern/spec/mask.h"
 #include "tkern/spec/score.h"
 
 namespace tkern::detail::gpu {
@@ -19,7 +20,7 @@ struct OneScore {
   __device__ __forceinline__ void add_bias() { add_bias_terms(plan.call, *this); }
 
   __device__ __forceinline__ void add_mask() {
-    const float bias = mask_bias(row.mask, plan.call.mask.format, key);
+    const float bias = mask_bias(row.mask, plan.call.mask.format, mask_column(plan.call.mask, key));
     value = bias == -kInfinity ? bias : value + bias;
   }
 

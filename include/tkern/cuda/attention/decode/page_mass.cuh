@@ -56,6 +56,7 @@ TKERN_DEVICE_FN void for_each_logit(const DecodePlan& plan, const MassRow& place
   const int kv_head = place.head / plan.group;
   for (int64_t key = max_of(begin, row.begin) + lane_index(); key < min_of(end, row.end); key += kWarpSize) {
     const KeyRun run = find_key(plan, sequence, false, kv_head, static_cast<int>(key));
+    if (run.data == nullptr) continue;
     const float dot =
         dot_rows(call.q.row(place.batch, place.head, place.token), call.q.format, run.data, run.format,
                  static_cast<int>(call.head_dim()), fp8_scale_at(call.k.fp8_scales, kv_head));

@@ -33,7 +33,7 @@ TKERN_DEVICE_FN void for_each_panel(const DecodePlan& plan, const Task& task, bo
   const int row = static_cast<int>(threadIdx.x) / kThreadsPerKey;
   const int key = clamp_to(first_key + row, task.begin, task.end - 1);
   const KeyRun run = find_key(plan, task.sequence, values, task.kv_head, key);
-  const int dim = key == first_key + row ? static_cast<int>(store.dim()) : 0;
+  const int dim = key == first_key + row && run.data != nullptr ? static_cast<int>(store.dim()) : 0;
   const float fp8_scale = fp8_scale_at(store.fp8_scales, task.kv_head);
   for (int first = 0; first < store.dim(); first += kPanelChannels) {
     __syncthreads();
@@ -141,7 +141,7 @@ template <int Threads>
 static __global__ void __launch_bounds__(Threads) attend_plainly(const __grid_constant__ DecodePlan plan) {
   extern __shared__ __align__(16) float plain_memory[];
   for_each_task<kTaskRows>(plan, [&](const Task& task, bool /*guessed*/) {
-    await_earlier_kernels();
+    await_inputs(plan);
     PlainAttention state(plan.call, task, plain_memory);
     const int end = task.begin < task.end ? task.end : 0;
     for (int first_key = task.begin / kWarpSize * kWarpSize; first_key < end; first_key += kWarpSize) {

@@ -2,14 +2,18 @@
 // C++.
 //
 // A task is up to 8 or 16 rows (query token, head in the group) of one KV head over one split of the keys.
-// The splits follow from a sequence's own shape, and merge in order. The grid follows from the host's shapes;
-// its blocks step through however many tasks the tables on the device turn out to hold.
+// The splits follow from a sequence's own shape, and merge in order. In a small call the grid follows from
+// the host's shapes, and its blocks step through however many tasks the tables on the device turn out to
+// hold. In a large one a first kernel counts the tasks, resident blocks draw them, and the last of each
+// head's merges.
 #pragma once
 
 #include <cstdint>
 
+#include "tkern/cuda/attention/block_index.h"
+#include "tkern/cuda/attention/bounds.h"
+#include "tkern/cuda/attention/parts.h"
 #include "tkern/cuda/device/divisor.h"
-#include "tkern/spec/attention.h"
 
 namespace tkern::detail::gpu {
 
@@ -18,18 +22,15 @@ inline constexpr int kTileKeys = 16;  // its rows
 inline constexpr int kTaskWarps = 4;
 inline constexpr int kWidestInOneWarp = 256;      // channels whose sums fit a warp's registers
 inline constexpr int kWidestOnTensorCores = 768;  // whose tiles fit every GPU's shared memory
-inline constexpr int kWideTaskRows = 16;          // for the heads between those
+inline constexpr int kWideTaskRows = 16;          // for the heads between those, and for drafts
 inline constexpr int kWarpChannels = 128;         // of which a warp has so many
 inline constexpr int kRoundKeys = kTaskWarps * kTileKeys;
 // Short splits give one sequence enough blocks; long ones hide a block's start and keep partial results
 // small.
 inline constexpr int kShortSplitKeys = 128;  // for up to 256 channels in all KV heads
-inline constexpr int kSplitKeys = 256, kLongSplitKeys = 512;
+inline constexpr int kSplitKeys = 256;
 inline constexpr int kFillingChannels = 8192;  // KV heads times head size times splits that keep a GPU busy
-inline constexpr int kFewestSplits = 8, kMostSplits = 64;  // of a long sequence
-inline constexpr int kPartsPerToken = 1024;                // heads times splits that fill a GPU
-inline constexpr int64_t kGridBlocks = 4096;  // beyond which a grid sized from bounds only adds idle blocks
-inline constexpr int64_t kMaxKeys = int64_t{1} << 30;  // keys are counted in 32 bits
+inline constexpr int64_t kGridBlocks = 4096;   // beyond which a grid sized from bounds may be mostly idle
 
 enum class DecodeKernel {
   none,
@@ -38,45 +39,61 @@ enum class DecodeKernel {
   wide           ///< The warps share the channels.
 };
 
-/// A block and the number of keys at earlier positions.
-struct SortedBlock {
-  KvBlock<void> block;
-  int64_t first_key;
+/// How tiles reach a warp on tensor cores. All ways give the same bits.
+enum class TileLoop {
+  any,
+  pooled,    ///< Each tile is one aligned run of a pool.
+  scattered  ///< Each row is, in q's format, as with pages of one key.
 };
 
-/// A token's blocks that are not empty, by position. A count of -1 says that they did not fit in scratch.
-struct SortedList {
-  const SortedBlock* blocks;
-  int count, keys;
-};
-
-/// A running softmax: the largest score, and the sum of e^(score - peak).
-struct alignas(8) Tally {
-  float peak, sum;
+/// In scratch, for a large call.
+struct TaskQueue {
+  uint32_t*
+      starts;  ///< [sequence + 1]: the tasks of one KV head before each sequence. Null for a small call.
+  uint32_t* finished;  ///< [sequence, kv head]: tasks whose parts are stored.
+  uint32_t* drawn;
 };
 
 struct DecodePlan {
   DecodeKernel kernel;
-  int dim;      ///< The channels of a warp, on tensor cores.
-  bool pooled;  ///< Whether tiles come by the short loop for regular pools.
+  TileLoop loop;
+  int dim;        ///< The channels of a warp, on tensor cores.
+  int task_rows;  ///< kTaskRows or kWideTaskRows.
   Divisor by_group, by_kv_heads, by_task_lanes, by_max_splits, by_page_size;
   Divisor by_filling_splits;  ///< Splits stay short until a sequence has this many.
   int group, kv_heads;
   int decode_queries;  ///< Longer sequences are not split.
-  int min_split_keys, max_splits;
-  int task_lanes;        ///< Blocks for each sequence and KV head.
-  int query_lanes;       ///< Blocks of the merge for each sequence and head.
+  int usual_queries;   ///< Of a sequence that is split, for sizing grids.
+  int min_split_keys;
+  int task_lanes;  ///< Blocks for each sequence and KV head.
+  int multiprocessors;
   int64_t guessed_keys;  ///< The longest sequence that a block may guess from stale tables; 0 for no guesses.
   bool values_in_keys;   ///< The wide kernel then takes V from the tiles of K.
   bool leaves_prefill;   ///< The prefill kernel takes the longer sequences.
   bool reads_tables;     ///< Finding a task reads device memory.
-  bool parts_by_token;   ///< Else each sequence has room for decode_queries tokens.
-  float* part_values;    ///< [token, head, split, value_dim], not yet divided by the sum.
-  Tally* part_tallies;   ///< [token, head, split].
-  SortedList* lists;     ///< [token], for block lists.
-  SortedBlock* blocks;
-  int64_t block_capacity;
+  bool reads_once;       ///< Whether a usual sequence has one task for each tile.
+  /// The prefill kernel runs just before, and writes nothing that is read here. Blocks start as its own end.
+  bool beside_prefill;
+  Parts parts;
+  TaskQueue queue;
+  BlockIndex index;
   AttentionCall call;
+};
+
+/// The kernels that come before any attention: they index block lists, weigh pages and count tasks.
+struct DecodeSetup {
+  const DecodePlan& plan;
+};
+
+/// The kernel that merges the sequences that were split, unless the queue has.
+struct DecodeMerge {
+  const DecodePlan& plan;
+};
+
+/// The kernels on tensor cores for queries in `T`, which are compiled apart from the rest.
+template <Format T>
+struct DecodeTasks {
+  const DecodePlan& plan;
 };
 
 }  // namespace tkern::detail::gpu

@@ -16,7 +16,11 @@ struct PoolTiles {
   static constexpr int kRowBytes = static_cast<int>(row_bytes(F, Dim));
   static constexpr int kPitch = F != T && kRowBytes % 64 == 0 ? kRowBytes + kCodeRowGap : kRowBytes;
   static constexpr int kTileBytes = kTileKeys * kPitch;
-  static constexpr int kSlots = kRowBytes < Dim ? 6 : F != T || Dim == 64 ? 4 : 3;
+  /// Small tiles need more in flight, and the ring must hold the warp's result in the end.
+  static constexpr int kSlots = max_of(kRowBytes < Dim       ? 6
+                                       : F != T || Dim == 64 ? 4
+                                                             : 3,
+                                       ceil_div(kTaskRows* State::kResultPitch * 4, kTileBytes));
   static constexpr int kRingBytes = kSlots * kTileBytes;
 
   const DecodePlan& plan;
@@ -32,14 +36,14 @@ struct PoolTiles {
     if (tiles.count > 0) find(0);
   }
 
-  /// A guessed task may meet any page id, so they are kept within the pool.
+  /// A guessed task may meet any page id, and any task a freed page. Those become -1.
   [[nodiscard]] __device__ __forceinline__ KeyPlace place_of_tile(int first_tile) const {
     const AttentionCall& call = plan.call;
     auto key = static_cast<uint32_t>(tiles.key(min(first_tile + lane_index(), tiles.count - 1)));
     if (call.addressing != Addressing::paged) return {task.sequence.batch, task.sequence.first_slot + key};
     const int slot = plan.by_page_size.split(key);
     const int64_t id = index_at(task.sequence.pages, call.pages.format, key);
-    return {static_cast<uint64_t>(id) < static_cast<uint64_t>(call.k.pages()) ? id : 0, slot};
+    return {is_page_of(call.k, id) ? id : -1, slot};
   }
 
   __device__ __forceinline__ void find(int first_tile) {
@@ -47,6 +51,7 @@ struct PoolTiles {
     page = place.page;
     keys_start = plan.call.k.pool.row(page, task.kv_head, place.slot) + row_bytes(F, first_channel);
     values_start = plan.call.v.pool.row(page, task.kv_head, place.slot) + row_bytes(F, first_channel);
+    if (page < 0) keys_start = values_start = nullptr;
   }
 
   /// Whether the page ids that the constructor read are no longer those in the table.
@@ -58,26 +63,28 @@ struct PoolTiles {
   template <bool Whole>
   __device__ __forceinline__ void copy(const Tensor& pool, const Byte* source, int keys,
                                        uint32_t target) const {
+    const uint64_t policy = eviction_policy(plan.reads_once);
     if constexpr (F == T) {
       constexpr int kRowStep = kWarpSize / Layout::kChunks;
       const int chunk = lane_index() % Layout::kChunks, row = lane_index() / Layout::kChunks;
       const int bytes = first_channel + chunk * kOctet < pool.width() ? 16 : 0;
+      target = opaque(target + Layout::offset(row, chunk));
       source += row * pool.strides[2] + chunk * 16;
 #pragma unroll
       for (int step = 0; step < kTileKeys; step += kRowStep, source += kRowStep * pool.strides[2]) {
-        const uint32_t address = ((target + Layout::offset(row, chunk)) ^ step % 8 * 16) + step * kRowBytes;
-        copy_part_async(address, source, Whole || row + step < keys ? bytes : 0);
+        const uint32_t address = (target ^ step % 8 * 16) + step * kRowBytes;
+        copy_part_async(address, source, Whole || row + step < keys ? bytes : 0, policy);
       }
     } else {
       const int offset = lane_index() * 16;
+      target = opaque(target + offset + offset / kRowBytes * (kPitch - kRowBytes));
 #pragma unroll
       for (int first = 0; first < kTileKeys * kRowBytes; first += kWarpSize * 16) {
         const int bytes = Whole ? 16 : clamp_to(keys * kRowBytes - first - offset, 0, 16);
         if (first + offset >= kTileKeys * kRowBytes) break;
         static_assert(kPitch == kRowBytes || kWarpSize * 16 % kRowBytes == 0);
-        const int rows = first / kRowBytes + offset / kRowBytes;
-        copy_part_async(target + first + offset + rows * (kPitch - kRowBytes), source + offset + first,
-                        bytes);
+        copy_part_async(target + first + first / kRowBytes * (kPitch - kRowBytes), source + offset + first,
+                        bytes, policy);
       }
     }
   }
@@ -87,7 +94,7 @@ struct PoolTiles {
       const auto* source = reinterpret_cast<const Byte*>(
           __shfl_sync(kWholeWarp, reinterpret_cast<uintptr_t>(values ? values_start : keys_start), tile));
       const Tensor& pool = values ? plan.call.v.pool : plan.call.k.pool;
-      const int keys = end - tiles.key(tile);
+      const int keys = source == nullptr ? 0 : end - tiles.key(tile);
       if (__builtin_expect(keys >= kTileKeys, 1))
         copy<true>(pool, source, keys, shared_address(slot));
       else

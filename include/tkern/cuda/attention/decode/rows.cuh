@@ -16,8 +16,9 @@ struct Sight {
 TKERN_DEVICE_FN Sight sight_of(const DecodePlan& plan, const KeySequence& sequence, int query) {
   const int64_t position = query_position(plan.call, sequence, query);
   const KeyRange range =
-      visible_keys(plan.call.visibility, position, plan.lists == nullptr ? sequence.keys : kMaxSpan);
-  if (plan.lists == nullptr) return {position, static_cast<int>(range.begin), static_cast<int>(range.end)};
+      visible_keys(plan.call.visibility, position, plan.index.lists == nullptr ? sequence.keys : kMaxSpan);
+  if (plan.index.lists == nullptr)
+    return {position, static_cast<int>(range.begin), static_cast<int>(range.end)};
   return {position, keys_before(sequence.list, range.begin), keys_before(sequence.list, range.end)};
 }
 

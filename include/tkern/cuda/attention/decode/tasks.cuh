@@ -4,28 +4,15 @@
 #include <cstdint>
 
 #include "tkern/cuda/attention/decode/logits.cuh"
+#include "tkern/cuda/attention/decode/queue.cuh"
 
 namespace tkern::detail::gpu {
 
 inline constexpr int kTaskThreads = kTaskWarps * kWarpSize;
 inline constexpr unsigned kEarlyBlocks = 528;  // as many as the largest GPUs hold at once
 
-/// `count` runs of `keys` keys, from `first` on.
-struct Splits {
-  int first, keys, count;
-};
-
-/// Called by a whole warp.
-TKERN_DEVICE_FN Splits splits_of(const DecodePlan& plan, const KeySequence& sequence) {
-  if (plan.max_splits == 1 || sequence.queries > plan.decode_queries)
-    return {0, static_cast<int>(kMaxKeys), 1};
-  const Sight sight = sight_of(plan, sequence, min(lane_index(), static_cast<int>(sequence.queries) - 1));
-  const int first = warp_lowest(sight.begin) / kRoundKeys * kRoundKeys;
-  const auto span = static_cast<unsigned>(warp_highest(sight.end) - first);
-  const unsigned wanted =
-      clamp_to(plan.by_filling_splits.divide_up(span), plan.min_split_keys, kLongSplitKeys);
-  const unsigned keys = round_up(max(wanted, plan.by_max_splits.divide_up(span)), kRoundKeys);
-  return {first, static_cast<int>(keys), static_cast<int>(max((span + keys - 1) / keys, 1U))};
+TKERN_DEVICE_FN void await_inputs(const DecodePlan& plan) {
+  await_earlier_kernels_unless(plan.beside_prefill);
 }
 
 struct Task {
@@ -39,14 +26,18 @@ struct Task {
   Row rows[kWideTaskRows];  ///< Those past row_count repeat the last.
 };
 
-/// Called by a whole warp. Task `index` may not exist, and then only `task.count` is set.
+/// Called by a whole warp. The task may not exist, and then only `task.count` is set.
 template <int Rows>
-TKERN_DEVICE_FN void describe_task(const DecodePlan& plan, int s, int kv_head, int index, Task& task) {
+TKERN_DEVICE_FN void describe_task(const DecodePlan& plan, const TaskName& name, Task& task) {
+  const auto [s, kv_head, index] = name;
+  if (s == plan.call.sequences) {
+    if (lane_index() == 0) task.count = 0;
+    return;
+  }
   const KeySequence sequence = find_sequence(plan, s);
-  const bool left = sequence.queries == 0 || (plan.leaves_prefill && sequence.queries > plan.decode_queries);
-  const int rows = left ? 0 : static_cast<int>(sequence.queries) * plan.group;
+  const int rows = decoded_rows(plan, sequence);
   const int row_blocks = (rows + Rows - 1) / Rows;
-  const Splits splits = left ? Splits{} : splits_of(plan, sequence);
+  const Splits splits = splits_of(plan, sequence);
   if (lane_index() == 0) task.count = row_blocks * splits.count;
   if (index >= row_blocks * splits.count) return;
 
@@ -94,28 +85,36 @@ TKERN_DEVICE_FN bool has_changed(const DecodePlan& plan, const Task& task) {
 }
 
 /// Calls `body(task, guessed)` in all threads for each task of this block. The first is found while the
-/// kernel before may still run, so `body` must call await_earlier_kernels.
+/// kernel before may still run, so `body` must call await_inputs.
 ///
 /// With `Guesses`, that holds even if finding it reads tables, and the task is then `guessed`. A body that
 /// finds them changed stores nothing and returns false, and is called again.
 template <int Rows, bool Guesses = false, class Body>
 TKERN_DEVICE_FN void for_each_task(const DecodePlan& plan, const Body& body) {
   __shared__ Task task;
+  const bool queued = plan.queue.starts != nullptr;
   uint32_t s = blockIdx.x;
   const int kv_head = plan.by_kv_heads.split(s);
   int index = plan.by_task_lanes.split(s);
   bool guessed = Guesses && plan.guessed_keys > 0 && blockIdx.x < kEarlyBlocks;
-  if (plan.reads_tables) prefetch_tables(plan.call, s);
-  for (;; guessed = false) {
-    if (plan.reads_tables && !guessed) await_earlier_kernels();
-    if (uniform_warp_index() == 0) describe_task<Rows>(plan, static_cast<int>(s), kv_head, index, task);
+  if (plan.reads_tables && !queued) prefetch_tables(plan.call, s);
+  for (bool first = true;; first = guessed = false) {
+    if (plan.reads_tables && !guessed) await_inputs(plan);
+    if (uniform_warp_index() == 0) {
+      describe_task<Rows>(
+          plan, queued ? draw_task(plan, first) : TaskName{static_cast<int>(s), kv_head, index}, task);
+    }
     __syncthreads();
     const int count = task.count;
+    if (queued) index = 0;
     const bool runs = index < count && (!guessed || __all_sync(kWholeWarp, is_harmless(plan, task.sequence)));
-    if (!runs) await_earlier_kernels();
-    if (runs ? body(task, guessed) : !guessed) {
+    if (!runs) await_inputs(plan);
+    const bool done = runs ? body(task, guessed) : !guessed;
+    if (queued && runs) {
+      if (task.splits > 1) merge_if_last(plan, task.s, task.kv_head, task.splits, count);
+    } else if (done) {
       index += plan.task_lanes;
-      if (index >= count) return;
+      if (index >= count) return keep_stream_order();
     }
     __syncthreads();
   }

@@ -64,7 +64,7 @@ static __global__ void __launch_bounds__(kMostWideWarps* kWarpSize, 2)
   const Panel output = panel_of<kWarpChannels>(plan.call, true, warp * kWarpChannels);
   for_each_task<kWideTaskRows>(plan, [&](const Task& task, bool /*guessed*/) {
     Tiles tiles{plan, task, output.first};
-    await_earlier_kernels();
+    await_inputs(plan);
     State states[kRowBlocks];
 #pragma unroll
     for (int b = 0; b < kRowBlocks; ++b) states[b].load_queries(plan.call, task, b * kTaskRows, output.first);
@@ -99,19 +99,16 @@ static __global__ void __launch_bounds__(kMostWideWarps* kWarpSize, 2)
 }
 
 template <class Tiles>
-TKERN_FN Status launch_wide_tiles(const DecodePlan& plan, int64_t blocks, cudaStream_t stream) {
-  const int warps =
-      ceil_div(static_cast<int>(max_of(plan.call.head_dim(), plan.call.value_dim())), kWarpChannels);
-  return launch<decode_wide_heads<Tiles>>({blocks, warps * kWarpSize, warps * Tiles::kRingBytes}, stream,
-                                          plan);
+TKERN_FN Status launch_wide_tiles(const DecodePlan& plan, cudaStream_t stream) {
+  const int warps = ceil_div(static_cast<int>(widest_dim(plan.call)), kWarpChannels);
+  return launch_tasks<decode_wide_heads<Tiles>>(plan, warps * kWarpSize, warps * Tiles::kRingBytes, stream);
 }
 
 template <Format T>
-TKERN_FN Status launch_wide(const DecodePlan& plan, int64_t blocks, cudaStream_t stream) {
-  if (!plan.pooled) return launch_wide_tiles<AnyTiles<T, kWarpChannels, 1>>(plan, blocks, stream);
-  if (plan.values_in_keys)
-    return launch_wide_tiles<PoolTiles<T, kWarpChannels, T, 1, 1>>(plan, blocks, stream);
-  return launch_wide_tiles<PoolTiles<T, kWarpChannels, T, 1, 2>>(plan, blocks, stream);
+TKERN_FN Status launch_wide(const DecodePlan& plan, cudaStream_t stream) {
+  if (plan.loop != TileLoop::pooled) return launch_wide_tiles<AnyTiles<T, kWarpChannels, 1>>(plan, stream);
+  if (plan.values_in_keys) return launch_wide_tiles<PoolTiles<T, kWarpChannels, T, 1, 1>>(plan, stream);
+  return launch_wide_tiles<PoolTiles<T, kWarpChannels, T, 1, 2>>(plan, stream);
 }
 
 }  // namespace tkern::detail::gpu

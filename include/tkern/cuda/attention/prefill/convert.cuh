@@ -22,6 +22,12 @@ TKERN_DEVICE_FN uint32_t load_halfword(const Byte* data) { return *reinterpret_c
 /// `Count` words from an address that is aligned to 2 bytes. Reads nothing around them.
 template <int Count>
 TKERN_DEVICE_FN void load_words(const Byte* data, uint32_t (&words)[8]) {
+  if (Count == 8 && is_aligned(data, 16)) {
+    const uint4 low = reinterpret_cast<const uint4*>(data)[0], high = reinterpret_cast<const uint4*>(data)[1];
+    words[0] = low.x, words[1] = low.y, words[2] = low.z, words[3] = low.w;
+    words[4] = high.x, words[5] = high.y, words[6] = high.z, words[7] = high.w;
+    return;
+  }
   const bool shifted = !is_aligned(data, 4);
   const auto* inner = reinterpret_cast<const uint32_t*>(data + (shifted ? 2 : 0));
   const uint32_t tail = load_halfword(data + 4 * Count - 2);
@@ -88,21 +94,9 @@ TKERN_DEVICE_FN void convert_codes(Format format, const Byte* group, const Store
   for (int c = 0; c < 4; ++c) store(c, uint4{pair(8 * c), pair(8 * c + 2), pair(8 * c + 4), pair(8 * c + 6)});
 }
 
-/// Two fp8 values, from the high bytes of a word's halves, divided by 256.
-TKERN_DEVICE_FN float2 unpack_fp8(uint32_t word) {
-  const uint32_t magnitudes = (word >> 1) & 0x3F803F80U;
-  const uint32_t nan_exponents = (magnitudes + 0x00800080U) & 0x40004000U;
-  return unpack_pair<Format::f16>((word & 0x80008000U) | magnitudes | nan_exponents);
-}
-
 template <Format F, class Store>
-TKERN_DEVICE_FN void convert_fp8(const Byte* group, float scale, const Store& store) {
-  uint32_t bytes[8];
-  load_words<8>(group, bytes);
-  const auto pair = [&](int channel) {
-    const float2 values = unpack_fp8(__byte_perm(bytes[channel / 4], 0, channel % 4 == 0 ? 0x1404 : 0x3424));
-    return pack_pair<F>(values.x * (256.0F * scale), values.y * (256.0F * scale));
-  };
+TKERN_DEVICE_FN void widen_fp8(const uint32_t (&bytes)[8], float scale, const Store& store) {
+  const auto pair = [&](int channel) { return fp8_pair<F>(bytes[channel / 4] >> (channel % 4 * 8), scale); };
 #pragma unroll
   for (int c = 0; c < 4; ++c) store(c, uint4{pair(8 * c), pair(8 * c + 2), pair(8 * c + 4), pair(8 * c + 6)});
 }
@@ -112,6 +106,7 @@ template <Format F>
 TKERN_DEVICE_FN uint4 convert_chunk(const RowSource& row, int first, int dim, float fp8_scale) {
   constexpr Format kOther = F == Format::f16 ? Format::bf16 : Format::f16;
   const auto whole = first + kChunkChannels <= dim && is_aligned(row.data, 16);
+  if (whole && row.format == F) return *reinterpret_cast<const uint4*>(row.data + 2 * first);
   if (whole && row.format == kOther) {
     const uint4 words = *reinterpret_cast<const uint4*>(row.data + 2 * first);
     const auto pair = [](uint32_t word) {
@@ -128,7 +123,7 @@ TKERN_DEVICE_FN uint4 convert_chunk(const RowSource& row, int first, int dim, fl
   const auto value = [&](int channel) {
     if (channel >= dim) return 0.0F;
     if (row.format != Format::fp8_e4m3) return load_float(row.data, row.format, channel);
-    return unpack_fp8(uint32_t{row.data[channel]} << 8).x * (256.0F * fp8_scale);
+    return unpack_pair<Format::f16>(fp8_pair_to_f16(row.data[channel])).x * fp8_scale;
   };
   uint4 chunk{};
 #pragma unroll 1
@@ -149,7 +144,9 @@ TKERN_DEVICE_FN void convert_group(const RowSource& row, int group, int dim, flo
   if (first < dim && group_bytes(row.format) != 0) {
     convert_codes<F>(row.format, row.data + group * static_cast<int>(group_bytes(row.format)), store);
   } else if (first + kChannels <= dim && row.format == Format::fp8_e4m3 && is_aligned(row.data, 2)) {
-    convert_fp8<F>(row.data + first, fp8_scale, store);
+    uint32_t bytes[8];
+    load_words<8>(row.data + first, bytes);
+    widen_fp8<F>(bytes, fp8_scale, store);
   } else {
 #pragma unroll 1
     for (int c = 0; c < 4; ++c) store(c, convert_chunk<F>(row, first + c * kChunkChannels, dim, fp8_scale));

@@ -6,8 +6,9 @@
 
 #include <cstdint>
 
-#include "tkern/cuda/attention/prefill/bias.cuh"
 #include "tkern/cuda/attention/prefill/load.cuh"
+#include "tkern/cuda/attention/prefill/logits.cuh"
+#include "tkern/cuda/attention/prefill/products.cuh"
 #include "tkern/cuda/attention/prefill/scheduler.cuh"
 #include "tkern/cuda/attention/prefill/softmax.cuh"
 #include "tkern/cuda/attention/prefill/store.cuh"
@@ -16,9 +17,9 @@ namespace tkern::detail::gpu::prefill {
 
 template <class Tiles>
 struct PortableShared {
-  uint16_t queries[Tiles::kRows * Tiles::kDim];
-  uint16_t keys[Tiles::kKeys * Tiles::kDim];
-  uint16_t values[Tiles::kKeys * Tiles::kDim];
+  Byte queries[Tiles::kRows * Tiles::kPanels * kPanelRowBytes];
+  Byte keys[Tiles::kKeys * Tiles::kPanels * kPanelRowBytes];
+  Byte values[Tiles::kKeys * Tiles::kPanels * kPanelRowBytes];
   KeySpan seen[Tiles::kRows];  ///< By row, to spare the main loop registers.
   TaskRecord<Tiles::kRows> task;
   SequenceWindow window;
@@ -33,32 +34,39 @@ class PortableWarp {
 
   __device__ __forceinline__ void run() {
     start();
-    for (int key = task_.tiles.begin; key < task_.tiles.end; key += kKeys) {
+    for (int key = task_.tiles.begin; key < task_.tiles.end;) {
       await_tile();
-      load_tile(problem_.call.v, key, shared_.values);
-      const bool needed = keeps_any(key);
-      if (needed) score();
+      load_tile(true, key);
+      Products<F, Tiles>::score(shared_address(shared_.queries), first_row(0), shared_address(shared_.keys),
+                                scores_);
       await_tile();
-      if (key + kKeys < task_.tiles.end) load_tile(problem_.call.k, key + kKeys, shared_.keys);
-      if (needed) weigh(key), mix();
+      const int next_key = task_.template key_after<Tiles>(problem_, key);
+      if (next_key < task_.tiles.end) load_tile(false, next_key);
+      weigh(key);
+      Products<F, Tiles>::mix(scores_, shared_.values, output_);
+      key = next_key;
     }
+    const float unit = problem_.rule.unit;
 #pragma unroll
-    for (int s = 0; s < kSlabs; ++s) store_slab<F>(problem_, task_, first_row(s), softmax_[s], output_[s]);
+    for (int s = 0; s < kSlabs; ++s)
+      store_slab<F>(problem_, task_, first_row(s), softmax_[s].totals({unit, unit}), output_[s]);
   }
 
  private:
   static constexpr int kDim = Tiles::kDim;
   static constexpr int kKeys = Tiles::kKeys;
   static constexpr int kSlabs = Tiles::kSlabs;
+  static constexpr int kPanels = Tiles::kPanels;
 
   TKERN_DEVICE_FN int first_row(int slab) { return (warp_index() * kSlabs + slab) * kSlabRows; }
 
   __device__ __forceinline__ void start() {
 #pragma unroll 1
     for (int s = 0; s < kSlabs; ++s) {
-      load_queries<F, Tiles>(problem_, task_, first_row(s) / kSlabRows, shared_address(shared_.queries));
+      load_queries<F, Tiles::kRows, kPanels>(problem_, task_, first_row(s) / kSlabRows,
+                                             shared_address(shared_.queries));
     }
-    load_tile(problem_.call.k, task_.tiles.begin, shared_.keys);
+    load_tile(false, task_.tiles.begin);
     if (const auto row = static_cast<int>(threadIdx.x); row < Tiles::kRows) {
       shared_.seen[row] = shared_.task.seen_by_row(problem_, row);
     }
@@ -66,13 +74,19 @@ class PortableWarp {
     for (auto& slab : output_) clear(slab);
   }
 
-  __device__ __forceinline__ void load_tile(const KvStore& store, int first_key, const uint16_t* tile) const {
+  __device__ __forceinline__ void load_tile(bool values, int first_key) const {
     static_assert(kKeys == Tiles::kWarps * kSlabRows);
+    const KvStore& store = values ? problem_.call.v : problem_.call.k;
+    const uint32_t tile = shared_address(values ? shared_.values : shared_.keys);
     const KeySpan live = task_.live;
     if (!rarely(!problem_.copies_slabs | (first_key < live.begin) | (first_key + kKeys > live.end))) {
-      copy_keys<Tiles>(problem_, store.pool, task_, first_key, warp_index(), shared_address(tile));
+      copy_keys<Tiles>(problem_, store.pool, task_, first_key, warp_index(), tile);
+    } else if (const Byte* staged = staged_tile<kKeys>(problem_, task_, first_key, values)) {
+#pragma unroll
+      for (int first = 0; first < kKeys * kPanels * kPanelRowBytes; first += 16 * Tiles::kWarps * kWarpSize)
+        copy_async(tile + first + 16 * threadIdx.x, staged + first + 16 * threadIdx.x);
     } else {
-      load_keys<F, Tiles>(problem_, store, task_, first_key, warp_index(), shared_address(tile));
+      load_keys<F, kKeys>(problem_, values, task_, first_key, warp_index(), tile, kPanels);
     }
     commit_copies();
   }
@@ -83,94 +97,29 @@ class PortableWarp {
     __syncthreads();
   }
 
-  /// Whether the mask leaves this warp anything to do with the tile.
-  __device__ __forceinline__ bool keeps_any(int first_key) {
-    if (!rarely(problem_.call.mask.present())) return true;
-    kept_ = 0;
-#pragma unroll 1
-    for (int i = 0; i < 2 * kSlabs; ++i) {
-      const int row = first_row(0) + slab_row(i);
-      kept_ |= uint64_t{read_kept_keys<kKeys>(problem_, task_, row, shared_.seen[row], first_key)}
-               << (i * kKeys / 4);
-    }
-    return __any_sync(kWholeWarp, kept_ != 0);
-  }
-
-  __device__ __forceinline__ void score() {
-    const int lane = lane_index();
-    const uint32_t queries =
-        shared_address(shared_.queries) + chunk_offset<Tiles::kRows>(first_row(0) + lane % 16, lane / 16);
-    const uint32_t keys =
-        shared_address(shared_.keys) + chunk_offset<kKeys>(lane % 8 + lane / 16 * 8, lane / 8 % 2);
-#pragma unroll
-    for (auto& slab : scores_) clear(slab);
-#pragma unroll
-    for (int step = 0; step < kDim / 16; ++step) {
-      uint32_t q[kSlabs][4];
-#pragma unroll
-      for (int s = 0; s < kSlabs; ++s) {
-        load_matrices(q[s], step_along_row<Tiles::kRows>(queries, step) + s * kSlabRows * kPanelRowBytes);
-      }
-#pragma unroll
-      for (int b = 0; b < kKeys / 8; b += 2) {
-        uint32_t k[4];
-        load_matrices(k, step_along_row<kKeys>(keys, step) + b * 8 * kPanelRowBytes);
-#pragma unroll
-        for (int s = 0; s < kSlabs; ++s) {
-          mma<F>(scores_[s][b], q[s], k[0], k[1]);
-          mma<F>(scores_[s][b + 1], q[s], k[2], k[3]);
-        }
-      }
-    }
-  }
-
   __device__ __forceinline__ void weigh(int first_key) {
 #pragma unroll
     for (int s = 0; s < kSlabs; ++s) {
-      rewrite_scores(problem_, scores_[s], [&] {
-        const KeptKeys kept[2] = {static_cast<KeptKeys>(kept_ >> (2 * s * kKeys / 4)),
-                                  static_cast<KeptKeys>(kept_ >> ((2 * s + 1) * kKeys / 4))};
-        add_bias_terms(
-            problem_.call,
-            BiasSteps{[&] { apply_mask(problem_, task_, first_row(s), first_key, kept, scores_[s]); },
-                      [&] { apply_alibi(problem_, task_, first_row(s), first_key, scores_[s]); }, [] {}});
-      });
       const KeySpan seen[2] = {shared_.seen[first_row(s) + slab_row(0)],
                                shared_.seen[first_row(s) + slab_row(1)]};
-      hide_unseen(seen, first_key, scores_[s]);
-      softmax_[s].absorb(problem_.rule.log2_unit, scores_[s]).apply(output_[s]);
-    }
-  }
-
-  __device__ __forceinline__ void mix() {
-    const uint32_t values =
-        shared_address(shared_.values) + chunk_offset<kKeys>(lane_index() % 16, lane_index() / 16);
-    uint32_t weights[kSlabs][kKeys / 16][4];
-#pragma unroll
-    for (int s = 0; s < kSlabs; ++s) round_to_operands<F>(scores_[s], weights[s]);
-#pragma unroll
-    for (int step = 0; step < kKeys / 16; ++step) {
-#pragma unroll
-      for (int b = 0; b < kDim / 8; b += 2) {
-        uint32_t v[4];
-        load_matrices_transposed(v, step_along_row<kKeys>(values, b / 2) + step * 16 * kPanelRowBytes);
-#pragma unroll
-        for (int s = 0; s < kSlabs; ++s) {
-          mma<F>(output_[s][b], weights[s][step], v[0], v[1]);
-          mma<F>(output_[s][b + 1], weights[s][step], v[2], v[3]);
-        }
+      if (rarely(problem_.rule.rewrites | problem_.biased)) {
+        const TileMask mask = DigestRows(problem_, task_, first_row(s))
+                                  .read(problem_.digest, first_key / kKeys,
+                                        task_.template mask_work<Tiles>(problem_, first_key));
+        to_logits<true>(problem_, task_, first_row(s), first_key, seen, mask, scores_[s]);
+      } else {
+        hide_unseen(seen, first_key, scores_[s]);
       }
+      softmax_[s].absorb({problem_.rule.log2_unit, problem_.rule.log2_unit}, scores_[s]).apply(output_[s]);
     }
   }
 
   const Problem& problem_;
   PortableShared<Tiles>& shared_;
-  const Task& task_;
+  const TaskRecord<Tiles::kRows>& task_;
   float scores_[kSlabs][kKeys / 8][4];
   float output_[kSlabs][kDim / 8][4];
-  Softmax softmax_[kSlabs];
-  uint64_t kept_ = 0;  ///< The KeptKeys of this thread's rows, end to end.
-  static_assert(2 * kSlabs * kKeys / 4 <= 64);
+  Softmax<> softmax_[kSlabs];
 };
 
 template <Format F, class Tiles>
@@ -178,35 +127,32 @@ static __global__ void __launch_bounds__(Tiles::kWarps* kWarpSize, Tiles::kResid
     portable_kernel(const __grid_constant__ Problem problem) {
   auto& shared = block_memory<PortableShared<Tiles>>();
   Scheduler<Tiles> scheduler(problem, shared.window);
-  if (warp_index() != 0) await_earlier_kernels();
+  if (warp_index() != 0) await_inputs(problem);
   while (true) {
     if (warp_index() == 0) scheduler.next(shared.task);
     __syncthreads();
-    if (shared.task.rows == 0) return;
+    if (shared.task.rows == 0) return keep_stream_order();
     PortableWarp<F, Tiles>(problem, shared).run();
     __syncthreads();
   }
 }
 
 template <Format F, class Tiles>
-TKERN_FN Status launch_portable_tiles(const PrefillPlan& plan, cudaStream_t stream) {
+TKERN_FN Status launch_portable_tiles(const PrefillPlan& plan, int round, cudaStream_t stream) {
   constexpr auto kKernel = portable_kernel<F, Tiles>;
   LaunchShape shape{0, Tiles::kWarps * kWarpSize, sizeof(PortableShared<Tiles>)};
-  bool waits = false;
-  TKERN_TRY(prepare_kernel<kKernel>(waits));
   int resident = 0;
-  TKERN_TRY(status_of(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kKernel, shape.threads,
-                                                                    sizeof(PortableShared<Tiles>)),
-                      "size a grid"));
-  Problem problem = make_problem<Tiles>(plan);
-  TKERN_TRY(plan_grid(max_of(resident, 1), plan, stream, problem, shape.blocks));
+  TKERN_TRY(count_resident_blocks<kKernel>(shape, resident));
+  Problem problem = make_problem(plan, Tiles::kRows, round);
+  TKERN_TRY(plan_grid(resident, stream, problem, shape.blocks));
   return launch<kKernel>(shape, stream, problem);
 }
 
 template <Format F, int Dim>
-TKERN_FN Status launch_portable(const PrefillPlan& plan, cudaStream_t stream) {
-  return plan.slabs == 1 ? launch_portable_tiles<F, PortableTiles<Dim, 1>>(plan, stream)
-                         : launch_portable_tiles<F, PortableTiles<Dim, kMostSlabs<Dim>>>(plan, stream);
+TKERN_FN Status launch_portable(const PrefillPlan& plan, int round, cudaStream_t stream) {
+  return plan.slabs == 1
+             ? launch_portable_tiles<F, PortableTiles<F, Dim, 1>>(plan, round, stream)
+             : launch_portable_tiles<F, PortableTiles<F, Dim, kMostSlabs<F, Dim>>>(plan, round, stream);
 }
 
 }  // namespace tkern::detail::gpu::prefill

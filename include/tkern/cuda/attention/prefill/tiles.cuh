@@ -21,33 +21,61 @@ inline constexpr float kPeakSlack = 8.0F;
 inline constexpr int kSlabRows = 16;
 
 /// The slabs that a warp of the portable kernel can own while its output takes at most 128 registers.
-template <int Dim>
-inline constexpr int kMostSlabs = Dim == 256 ? 1 : 2;
+template <Format F, int Dim>
+inline constexpr int kMostSlabs = Dim == 256 || F == Format::f32 ? 1 : 2;
 
-/// Fits the 99 KB of shared memory that the smallest sm_8x card gives a block.
-template <int Dim, int Slabs>
+/// Fits the 99 KB of shared memory that the smallest sm_8x card gives a block, but for f32 at 256.
+template <Format F, int Dim, int Slabs>
 struct PortableTiles {
   static constexpr int kDim = Dim;
+  static constexpr int kPanels = Dim / (F == Format::f32 ? 32 : 64);
   static constexpr int kWarps = 4;
   static constexpr int kSlabs = Slabs;  // for each warp
   static constexpr int kRows = kWarps * kSlabs * kSlabRows;
-  static constexpr int kKeys = 64;
+  static constexpr int kKeys = tile_keys_of(PrefillKernel::portable, Dim);
+  static constexpr bool kBiased = true;
   static constexpr int kResidentBlocks = 2;  // one multiplies while the other exponentiates
 };
 
+/// What the producer of a Hopper kernel loads. A row of q, K or V takes whole panels of 128 bytes.
+template <int KeyDim, int ValueDim, bool Biased, bool InBytes>
+struct HopperRows {
+  static constexpr int kKeyDim = KeyDim, kValueDim = ValueDim;
+  static constexpr bool kBiased = Biased;
+  static constexpr bool kInBytes = InBytes;  // K and V are then in fp8, and V is transposed
+  static constexpr int kQueryPanels = ceil_div(KeyDim, 64);
+  static constexpr int kKeyPanels = InBytes ? 1 : kQueryPanels;
+  static constexpr int kValuePanels = InBytes ? 1 : ceil_div(ValueDim, 64);
+};
+
 /// Fits 227 KB of shared memory and 65,536 registers.
-template <int Dim>
-struct HopperTiles {
-  static constexpr int kDim = Dim;
-  static constexpr int kConsumers = Dim == 64 ? 3 : 2;  // warpgroups; at 64, softmax needs the third to hide
+template <int KeyDim, int ValueDim, bool Biased, bool InBytes = false>
+struct HopperTiles : HopperRows<KeyDim, ValueDim, Biased, InBytes> {
+  /// Warpgroups. At 64 the softmax needs a third to hide behind, which leaves no registers for a bias.
+  static constexpr int kConsumers = KeyDim == 64 && !Biased ? 3 : 2;
+  static constexpr int kScorers = kConsumers;  // those that read q and K
   static constexpr int kRows = kConsumers * 64;
-  static constexpr int kKeys = Dim == 256 ? 80 : 128;
-  static constexpr int kStages = Dim == 64 ? 3 : 2;        // of K and of V; more gained nothing
-  static constexpr bool kQueriesInRegisters = Dim == 128;  // the others have none to spare
-  static constexpr int kQueryStages = Dim == 256 || kQueriesInRegisters ? 1 : 2;
-  static constexpr int kTaskStages = Dim == 64 ? 3 : 2;
+  static constexpr int kKeys = tile_keys_of(PrefillKernel::hopper, KeyDim);
+  static constexpr int kStages = KeyDim == 64 || InBytes ? 3 : 2;  // of K and of V; more gain nothing
+  static constexpr bool kValuesInKeys = false;
+  static constexpr bool kQueriesInRegisters =
+      kConsumers == 2 && KeyDim <= (Biased ? 96 : 128);  // the others have none to spare
+  static constexpr int kQueryStages = KeyDim <= 128 ? 2 : 1;
+  static constexpr int kTaskStages = KeyDim <= 192 ? 4 : 2;  // short tasks must be found well ahead
   static constexpr int kConsumerRegisters = kConsumers == 3 ? 160 : 232;
   static constexpr int kProducerRegisters = kConsumers == 3 ? 32 : 40;
+};
+
+/// Shared memory holds q and two tiles: two of K where V lies inside it, else one of each.
+template <bool ValuesInKeys>
+struct LatentTiles : HopperRows<kLatentKeyDim, kLatentValueDim, true, false> {
+  static constexpr int kConsumers = 2, kScorers = 1;
+  static constexpr int kRows = 64;
+  static constexpr int kKeys = tile_keys_of(PrefillKernel::latent, kLatentKeyDim);
+  static constexpr int kStages = ValuesInKeys ? 2 : 1;
+  static constexpr bool kValuesInKeys = ValuesInKeys;
+  static constexpr int kQueryStages = 1, kTaskStages = 2;
+  static constexpr int kConsumerRegisters = 216, kProducerRegisters = 72;
 };
 
 /// The same value, which must be equal in all lanes. The compiler then keeps it in a uniform register.
@@ -68,11 +96,15 @@ inline constexpr int kPanelChannels = 64;
 inline constexpr int kPanelRowBytes = 128;
 inline constexpr int kChunkChannels = 8;
 
-/// Where a chunk lies in a tile of `Rows` rows. This is the 128-byte swizzle of TMA and wgmma; it also keeps
+/// Where a chunk lies in a tile of so many rows. This is the 128-byte swizzle of TMA and wgmma; it also keeps
 /// ldmatrix free of bank conflicts.
+TKERN_DEVICE_FN uint32_t chunk_offset(int rows, int row, int chunk) {
+  return static_cast<uint32_t>((chunk / 8 * rows + row) * kPanelRowBytes + ((chunk ^ row) & 7) * 16);
+}
+
 template <int Rows>
 TKERN_DEVICE_FN uint32_t chunk_offset(int row, int chunk) {
-  return static_cast<uint32_t>((chunk / 8 * Rows + row) * kPanelRowBytes + ((chunk ^ row) & 7) * 16);
+  return chunk_offset(Rows, row, chunk);
 }
 
 /// From an address in a row's first 16 channels to the same place `step` times 16 channels further.
@@ -100,6 +132,12 @@ TKERN_DEVICE_FN void for_each_element(float (&slab)[Blocks][4], const Body& body
 template <int Blocks>
 TKERN_DEVICE_FN void clear(float (&slab)[Blocks][4]) {
   for_each_element(slab, [](float& x, int, int) { x = 0.0F; });
+}
+
+/// Makes the compiler hold a slab in registers at this point, and move no use of it across.
+template <int Blocks>
+TKERN_DEVICE_FN void pin(float (&slab)[Blocks][4]) {
+  for_each_element(slab, [](float& x, int, int) { asm volatile("" : "+f"(x)::"memory"); });
 }
 
 /// Rounds a slab into the left operands of the next product, one for each 16 columns.

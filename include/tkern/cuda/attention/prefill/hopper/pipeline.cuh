@@ -42,12 +42,8 @@ class Ring {
     Kind == Readers::lanes ? empty_[at.stage].arrive() : empty_[at.stage].arrive_once();
   }
 
-  /// Publishes in advance: the buffer is full once bulk copies have counted `bytes` at the returned barrier.
-  __device__ __forceinline__ Barrier& promise(const Cursor<Stages>& at, int bytes) {
-    if (lane_index() == 0) full_[at.stage].arrive_expecting(bytes);
-    __syncwarp();
-    return full_[at.stage];
-  }
+  /// Bulk copies count their bytes here, which publishes the buffer with no warp waiting for them.
+  __device__ __forceinline__ Barrier& full(const Cursor<Stages>& at) { return full_[at.stage]; }
 
  private:
   Barrier full_[Stages];
@@ -75,27 +71,65 @@ class Turns {
   int own_, next_;
 };
 
-/// The producer's warps form two teams: one loads K, the other V.
-inline constexpr int kTeamWarps = 2;
-inline constexpr int kKeyTeam = 0;
-inline constexpr int kValueTeam = 1;
+inline constexpr int kKeySide = 0, kValueSide = 1;
+
+/// The producer's warps that load one side. Warp 0 draws the tasks and loads q, and runs ahead unless K must
+/// be gathered.
+struct Team {
+  int first_warp, warps;
+};
+
+template <class Tiles>
+TKERN_DEVICE_FN Team team_of(int side, bool gathers_keys) {
+  if (side == kValueSide) return {2, 2};
+  const int end = Tiles::kValuesInKeys ? kWarpgroupWarps : 2;
+  return gathers_keys ? Team{0, end} : Team{1, end - 1};
+}
+
+/// What the producer tells the consumers with a tile of K, which spares them the walk through the task's map.
+struct alignas(8) TileNote {
+  int next_key;
+  TileMap::Work work;
+};
 
 template <class Tiles>
 struct HopperShared {
-  uint16_t queries[Tiles::kQueryStages][Tiles::kRows * Tiles::kDim];
-  uint16_t tiles[2][Tiles::kStages][Tiles::kKeys * Tiles::kDim];  ///< By team.
+  static constexpr int kQueryBytes = Tiles::kRows * Tiles::kQueryPanels * kPanelRowBytes;
+  static constexpr int kKeyBytes = Tiles::kKeys * Tiles::kKeyPanels * kPanelRowBytes;
+  static constexpr int kValueBytes =
+      Tiles::kValuesInKeys ? 0 : Tiles::kKeys * Tiles::kValuePanels * kPanelRowBytes;
+
+  Byte queries[Tiles::kQueryStages][kQueryBytes];
+  Byte tiles[Tiles::kStages * (kKeyBytes + kValueBytes)];
   TaskRecord<Tiles::kRows> tasks[Tiles::kTaskStages];
   SequenceWindow window;
+  TileNote notes[Tiles::kStages];  ///< Only in a biased kernel.
   Ring<Tiles::kQueryStages, Readers::lanes> query_ring;
-  Ring<Tiles::kStages, Readers::warps> tile_rings[2];
+  Ring<Tiles::kStages, Readers::warps> tile_rings[2];  ///< By side.
   Ring<Tiles::kTaskStages, Readers::lanes> task_ring;
+  Barrier landed;  ///< For a tile of V that its team still has to clean.
 
-  __device__ __forceinline__ void init(int key_warps) {
+  __device__ __forceinline__ Byte* tile(int side, int stage) {
+    return tiles + stage * (kKeyBytes + kValueBytes) + side * kKeyBytes;
+  }
+
+  /// Called by a whole warp, once the tile at `key` is full.
+  [[nodiscard]] __device__ __forceinline__ TileNote note(int stage, int key) const {
+    if (!Tiles::kBiased) return {key + Tiles::kKeys, TileMap::Work::none};
+    const TileNote own = notes[stage];
+    return {uniform(own.next_key), static_cast<TileMap::Work>(uniform(static_cast<int>(own.work)))};
+  }
+
+  __device__ __forceinline__ void init(bool gathers_keys) {
     constexpr int kConsumerWarps = Tiles::kConsumers * kWarpgroupWarps;
-    query_ring.init(1, kConsumerWarps);
-    tile_rings[kKeyTeam].init(key_warps, kConsumerWarps);
-    tile_rings[kValueTeam].init(kTeamWarps, kConsumerWarps);
+    constexpr int kScoringWarps = Tiles::kScorers * kWarpgroupWarps;
+    const int key_warps = team_of<Tiles>(kKeySide, gathers_keys).warps;
+    const int value_warps = team_of<Tiles>(kValueSide, gathers_keys).warps;
+    query_ring.init(1, kScoringWarps);
+    tile_rings[kKeySide].init(key_warps, Tiles::kValuesInKeys ? kConsumerWarps : kScoringWarps);
+    tile_rings[kValueSide].init(value_warps, kConsumerWarps);
     task_ring.init(1, kConsumerWarps + kWarpgroupWarps);
+    landed.init((Tiles::kValuesInKeys ? key_warps : value_warps) * kWarpSize);
     fence_async_proxy();
   }
 };

@@ -1,22 +1,18 @@
 // The warpgroup that draws tasks and loads their tiles.
 //
-// TMA copies what it can. Any other tile is gathered row by row into the same layout, so neither the page
-// size nor the alignment nor the format of K and V changes the arithmetic.
+// TMA copies what it can, from the pools or from the staged tiles. Any other tile is gathered row by row into
+// the same layout, so neither the page size nor the alignment nor the format of K and V changes the
+// arithmetic.
 #pragma once
 
 #include <cstdint>
 
 #include "tkern/cuda/attention/prefill/hopper/pipeline.cuh"
 #include "tkern/cuda/attention/prefill/hopper/tensor_map.cuh"
-#include "tkern/cuda/attention/prefill/load.cuh"
-#include "tkern/cuda/attention/prefill/scheduler.cuh"
 
 namespace tkern::detail::gpu::prefill {
 
-/// The last warp of K's team draws the tasks and loads q. It runs a task ahead unless K must be gathered.
-TKERN_DEVICE_FN int key_warps(const TensorMaps& maps) {
-  return maps.pools[kKeyTeam].box_rows != 0 ? 1 : kTeamWarps;
-}
+TKERN_DEVICE_FN bool gathers_keys(const TensorMaps& maps) { return maps.pools[kKeySide].box_rows == 0; }
 
 TKERN_DEVICE_FN void prefetch_maps(const TensorMaps& maps) {
   if (maps.queries.box_rows != 0) prefetch_map(maps.queries.map);
@@ -25,16 +21,20 @@ TKERN_DEVICE_FN void prefetch_maps(const TensorMaps& maps) {
   }
 }
 
+/// Eight lanes clear a row of a tile.
+template <int Rows>
+TKERN_DEVICE_FN void clear_row(uint32_t tile, int row, int panels) {
+#pragma unroll
+  for (int panel = 0; panel < panels; ++panel)
+    store_chunk(tile + (panel * Rows + row) * kPanelRowBytes + lane_index() % 8 * 16, {});
+}
+
 /// Rows that no box of q reaches are computed and dropped. As zeros they keep the softmax on its fast path.
 template <class Tiles>
 TKERN_DEVICE_FN void clear_unused_queries(const Problem& problem, HopperShared<Tiles>& shared) {
   const int row = problem.task_rows.value + static_cast<int>(threadIdx.x) / 8;
   if (row >= Tiles::kRows) return;
-  for (auto& tile : shared.queries) {
-    for (int chunk = lane_index() % 8; chunk < Tiles::kDim / kChunkChannels; chunk += 8) {
-      store_chunk(shared_address(tile) + chunk_offset<Tiles::kRows>(row, chunk), {});
-    }
-  }
+  for (auto& tile : shared.queries) clear_row<Tiles::kRows>(shared_address(tile), row, Tiles::kQueryPanels);
   fence_async_proxy();
 }
 
@@ -44,111 +44,165 @@ class Producer {
  public:
   __device__ __forceinline__ Producer(const Problem& problem, const TensorMaps& maps,
                                       HopperShared<Tiles>& shared, int warp)
-      : problem_(problem),
-        maps_(maps),
-        shared_(shared),
-        team_(warp / kTeamWarps),
-        member_(warp % kTeamWarps) {}
+      : problem_(problem), maps_(maps), shared_(shared), warp_(warp) {}
 
+  /// Only the first warp waits for the kernel before. All that the others read follows from its tasks.
   __device__ __forceinline__ void run() {
-    const bool leads = team_ == kKeyTeam && member_ == kTeamWarps - 1;
-    Scheduler<Tiles> scheduler(problem_, shared_.window);
-    if (!leads) await_earlier_kernels();
-    for (TaskCursor at;; at.advance()) {
-      auto& task = shared_.tasks[at.stage];
-      if (leads) {
-        await_slot(at);
-        scheduler.next(task);
-        shared_.task_ring.publish(at);
-      }
-      shared_.task_ring.await_full(at);
-      if (uniform(task.rows) == 0) return;
-      if (leads) load_query_tile(task);
-      if (member_ < team_size()) load_key_tiles(task);
-      shared_.task_ring.release(at);
+    if (!Tiles::kInBytes && member() >= 0 && pool().box_rows != 0) {
+      copy_tasks();
+    } else {
+      lead_or_gather();
     }
   }
 
  private:
   using TaskCursor = Cursor<Tiles::kTaskStages>;
-  static constexpr int kPanels = Tiles::kDim / kPanelChannels;
+  using Record = TaskRecord<Tiles::kRows>;
+  static constexpr int kKeys = Tiles::kKeys;
+  static constexpr int kShortTaskTiles = 4;
 
-  /// Where blocks compete for tasks, drawing more than one ahead would spoil the balance between them.
-  __device__ __forceinline__ void await_slot(TaskCursor at) {
+  /// A loop of its own, since each cycle between a buffer's release and its copies can stall the consumers.
+  __device__ __forceinline__ void copy_tasks() {
+    for (TaskCursor at;; at.advance()) {
+      const Record& task = shared_.tasks[at.stage];
+      shared_.task_ring.await_full(at);
+      if (uniform(task.rows) == 0) return;
+      const bool read_once = task.sequence.queries * problem_.group.value <= problem_.task_rows.value;
+      const uint64_t policy = eviction_policy(uniform(read_once ? 1 : 0) != 0);
+      for_each_tile(task, [&](int key, const TileNote& note) { copy_tile(task, key, note, policy); });
+      shared_.task_ring.release(at);
+    }
+  }
+
+  __device__ __forceinline__ void lead_or_gather() {
+    const bool leads = warp_ == 0;
+    Scheduler<Tiles> scheduler(problem_, shared_.window);
+    bool was_long = false;
+    bool rehearses = problem_.rehearses && !problem_.beside_decode;
+    for (TaskCursor at;; at.advance(), rehearses = false) {
+      Record& task = shared_.tasks[at.stage];
+      if (leads) {
+        await_slot(at, was_long);
+        rehearses ? make_rehearsal(task) : scheduler.next(task);
+        shared_.task_ring.publish(at);
+      }
+      shared_.task_ring.await_full(at);
+      if (uniform(task.rows) == 0) return keep_stream_order();
+      was_long = uniform(task.tiles.end - task.tiles.begin) > kShortTaskTiles * kKeys;
+      if (leads) load_query_tile(task);
+      if (member() >= 0) {
+        for_each_tile(task, [&](int key, const TileNote& note) {
+          const Byte* staged = staged_tile<kKeys>(problem_, task, key, side() == kValueSide);
+          await_buffer(note);
+          staged != nullptr ? copy_staged_tile(staged) : gather_tile(task, key);
+        });
+      }
+      shared_.task_ring.release(at);
+    }
+  }
+
+  /// A task of one tile that reads and stores nothing. The other warps fetch their instructions on it, from
+  /// memory that the kernels before have most likely pushed out of L2, while the first real task is being
+  /// found.
+  __device__ __forceinline__ void make_rehearsal(Record& task) const {
+    if (lane_index() != 0) return;
+    const int splits = problem_.parts.max_splits;
+    static_cast<Task&>(task) = {{0, 0, 1, 0, 0, nullptr}, 0,      0, 0, splits, kNotStaged, 2, 0,
+                                Task::kRehearsal,         {0, 1}, {}};
+    task.spans[0] = {0, kKeys};
+    task.map.first_tile = 0, task.map.shift = 0, task.map.mixed[0] = 0;
+  }
+
+  template <class Load>
+  __device__ __forceinline__ void for_each_tile(const Record& task, const Load& load) {
+    const int end = uniform(task.tiles.end);
+    for (int key = uniform(task.tiles.begin); key < end; tile_.advance()) {
+      const int next_key = task.template key_after<Tiles>(problem_, key);
+      load(key, TileNote{next_key, task.template mask_work<Tiles>(problem_, key)});
+      key = Tiles::kBiased ? uniform(next_key) : next_key;
+    }
+  }
+
+  __device__ __forceinline__ void await_buffer(const TileNote& note) {
+    ring().await_empty(tile_);
+    if (Tiles::kBiased && side() == kKeySide && member() == 0 && lane_index() == 0)
+      shared_.notes[tile_.stage] = note;
+  }
+
+  /// Where blocks compete for long tasks, drawing more than one ahead would spoil the balance between them.
+  __device__ __forceinline__ void await_slot(TaskCursor at, bool after_long_task) {
     shared_.task_ring.await_empty(at);
-    at.advance();
-    if (Tiles::kTaskStages > 2 && problem_.counter != nullptr) shared_.task_ring.await_empty(at);
+    if (!problem_.draws || !after_long_task) return;
+    for (int ahead = 2; ahead < Tiles::kTaskStages; ++ahead) at.advance();
+    shared_.task_ring.await_empty(at);
   }
 
   __device__ __forceinline__ void load_query_tile(const Task& task) {
     const uint32_t tile = shared_address(shared_.queries[query_.stage]);
     const QueryRow first = query_row(problem_, task, 0);
     shared_.query_ring.await_empty(query_);
-    if (rarely(maps_.queries.box_rows == 0)) {
+    if (task.rows == Task::kRehearsal) {
+      shared_.query_ring.publish(query_);
+    } else if (rarely(maps_.queries.box_rows == 0)) {
 #pragma unroll 1
       for (int slab = 0; slab < Tiles::kRows / kSlabRows; ++slab)
-        load_queries<F, Tiles>(problem_, task, slab, tile);
+        load_queries<F, Tiles::kRows, Tiles::kQueryPanels>(problem_, task, slab, tile);
       await_gathered();
       shared_.query_ring.publish(query_);
     } else {
-      Barrier& barrier =
-          shared_.query_ring.promise(query_, maps_.queries.box_rows * kPanels * kPanelRowBytes);
-      if (is_elected())
-        copy_rows<Tiles::kRows>(tile, maps_.queries, static_cast<int>(task.sequence.batch), first.token,
-                                first.head, barrier);
+      Barrier& barrier = shared_.query_ring.full(query_);
+      barrier.arrive_expecting(maps_.queries.box_rows * Tiles::kQueryPanels * kPanelRowBytes);
+      if (is_elected()) {
+        copy_rows<Tiles::kRows>(tile, Tiles::kQueryPanels, maps_.queries,
+                                static_cast<int>(task.sequence.batch), first.token, first.head,
+                                eviction_policy(false), barrier);
+      }
       __syncwarp();
     }
     query_.advance();
   }
 
   template <int TileRows>
-  TKERN_DEVICE_FN void copy_rows(uint32_t target, const TensorMap& tensor, int i0, int i1, int i2,
-                                 Barrier& barrier) {
+  TKERN_DEVICE_FN void copy_rows(uint32_t target, int panels, const TensorMap& tensor, int i0, int i1, int i2,
+                                 uint64_t policy, Barrier& barrier) {
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
+    for (int panel = 0; panel < Tiles::kQueryPanels; ++panel) {
+      if (panel >= panels) break;
       copy_box(target + panel * TileRows * kPanelRowBytes, tensor.map, i0, i1, i2, panel * kPanelChannels,
-               barrier);
-    }
-  }
-
-  __device__ __forceinline__ void load_key_tiles(const Task& task) {
-    const int end = uniform(task.tiles.end);
-    for (int key = uniform(task.tiles.begin); key < end; key += Tiles::kKeys) {
-      if (rarely(!is_copyable(task, key))) {
-        gather_tile(task, key);
-      } else {
-        copy_tile(task, key);
-      }
-      tile_.advance();
+               policy, barrier);
     }
   }
 
   /// K's keys that are not live may be anything. V's must be zeros, which TMA gives only past the tensor's
   /// end.
-  __device__ __forceinline__ bool is_copyable(const Task& task, int first_key) const {
+  __device__ __forceinline__ bool needs_cleaning(const Task& task, int first_key) const {
     const AttentionCall& call = problem_.call;
     const bool ends_pool = call.addressing == Addressing::dense && task.live.end == call.k.page_size();
-    const bool clean =
-        first_key >= task.live.begin && (first_key + Tiles::kKeys <= task.live.end || ends_pool);
-    return pool().box_rows != 0 && (team_ == kKeyTeam || clean);
+    const bool clean = first_key >= task.live.begin && (first_key + kKeys <= task.live.end || ends_pool) &&
+                       first_key < task.live.end;
+    return !clean && (Tiles::kValuesInKeys || side() == kValueSide);
   }
 
   /// The lanes look up where this warp's boxes lie while the buffer is still in use.
-  __device__ __forceinline__ void copy_tile(const Task& task, int first_key) {
+  __device__ __forceinline__ void copy_tile(const Task& task, int first_key, const TileNote& note,
+                                            uint64_t policy) {
     const int box_rows = pool().box_rows;
-    const int row = (lane_index() * team_size() + member_) * box_rows;
+    const int row = (lane_index() * team().warps + member()) * box_rows;
     const bool copies =
-        row < Tiles::kKeys && first_key + row < task.live.end && first_key + row + box_rows > task.live.begin;
+        row < kKeys && first_key + row < task.live.end && first_key + row + box_rows > task.live.begin;
     const KeyPlace place = copies ? place_of_key(problem_, task.sequence, first_key + row) : KeyPlace{};
     uint32_t boxes = __ballot_sync(kWholeWarp, copies);
-    ring().await_empty(tile_);
-    Barrier& barrier = ring().promise(tile_, __popc(boxes) * box_rows * kPanels * kPanelRowBytes);
+    const bool cleans = needs_cleaning(task, first_key);
+    await_buffer(note);
+    Barrier& barrier = cleans ? shared_.landed : ring().full(tile_);
+    barrier.arrive_expecting(__popc(boxes) * box_rows * panels() * kPanelRowBytes);
     // Lanes that issue their own copies take turns once for each panel, which is the faster way for few
     // panels.
-    if constexpr (kPanels <= 2) {
+    if constexpr (Tiles::kKeyPanels <= 2) {
       if (copies) {
-        copy_rows<Tiles::kKeys>(tile_address() + row * kPanelRowBytes, pool(), static_cast<int>(place.page),
-                                task.kv_head, static_cast<int>(place.slot), barrier);
+        copy_rows<kKeys>(tile_address() + row * kPanelRowBytes, panels(), pool(),
+                         static_cast<int>(place.page), task.kv_head, static_cast<int>(place.slot), policy,
+                         barrier);
       }
       __syncwarp();
     } else {
@@ -161,18 +215,48 @@ class Producer {
         const uint32_t target = tile_address() + from_owner(row) * kPanelRowBytes;
         const int page = from_owner(place.page);
         const int slot = from_owner(place.slot);
-        if (is_elected()) copy_rows<Tiles::kKeys>(target, pool(), page, task.kv_head, slot, barrier);
+        if (is_elected())
+          copy_rows<kKeys>(target, panels(), pool(), page, task.kv_head, slot, policy, barrier);
         __syncwarp();
       }
     }
+    if (rarely(cleans)) clean_tile(task, first_key);
+  }
+
+  __device__ __forceinline__ void clean_tile(const Task& task, int first_key) {
+    const KeySpan live{task.live.begin - first_key, task.live.end - first_key};
+    shared_.landed.await(landings_);
+    landings_ ^= 1;
+#pragma unroll 2
+    for (int row = 4 * member() + lane_index() / 8; row < kKeys; row += 4 * team().warps) {
+      if (row < live.begin || row >= live.end) clear_row<kKeys>(tile_address(), row, Tiles::kValuePanels);
+    }
+    fence_async_proxy();
+    ring().publish(tile_);
+  }
+
+  __device__ __forceinline__ void copy_staged_tile(const Byte* staged) {
+    const int bytes = kKeys * panels() * kPanelRowBytes;
+    ring().full(tile_).arrive_expecting(member() == 0 ? bytes : 0);
+    if (member() == 0 && is_elected()) copy_bytes(tile_address(), staged, bytes, ring().full(tile_));
+    __syncwarp();
   }
 
   __device__ __forceinline__ void gather_tile(const Task& task, int first_key) {
-    const KvStore& store = team_ == kKeyTeam ? problem_.call.k : problem_.call.v;
-    ring().await_empty(tile_);
+    if constexpr (Tiles::kInBytes) {
+      const bool values = side() == kValueSide;
+      const auto row_of = [&](int key) {
+        return source_of_key(problem_, values, task, first_key + key).data;
+      };
+      const auto dim = static_cast<int>(values ? problem_.call.value_dim() : problem_.call.head_dim());
 #pragma unroll 1
-    for (int slab = member_; slab < Tiles::kKeys / kSlabRows; slab += kTeamWarps) {
-      load_keys<F, Tiles>(problem_, store, task, first_key, slab, tile_address());
+      for (int item = member() * kWarpSize + lane_index(); item < kByteTileItems;
+           item += team().warps * kWarpSize)
+        lay_out_bytes<1>(row_of, values, dim, item, 0, shared_.tile(side(), tile_.stage));
+    } else {
+#pragma unroll 1
+      for (int slab = member(); slab < kKeys / kSlabRows; slab += team().warps)
+        load_keys<F, kKeys>(problem_, side() == kValueSide, task, first_key, slab, tile_address(), panels());
     }
     await_gathered();
     ring().publish(tile_);
@@ -184,19 +268,23 @@ class Producer {
     fence_async_proxy();
   }
 
-  __device__ __forceinline__ int team_size() const {
-    return team_ == kKeyTeam ? key_warps(maps_) : kTeamWarps;
+  __device__ __forceinline__ int side() const { return Tiles::kValuesInKeys ? kKeySide : warp_ / 2; }
+  __device__ __forceinline__ Team team() const { return team_of<Tiles>(side(), gathers_keys(maps_)); }
+  __device__ __forceinline__ int member() const { return warp_ - team().first_warp; }
+  __device__ __forceinline__ int panels() const {
+    return side() == kKeySide ? Tiles::kKeyPanels : Tiles::kValuePanels;
   }
-  __device__ __forceinline__ const TensorMap& pool() const { return maps_.pools[team_]; }
-  __device__ __forceinline__ auto& ring() const { return shared_.tile_rings[team_]; }
+  __device__ __forceinline__ const TensorMap& pool() const { return maps_.pools[side()]; }
+  __device__ __forceinline__ auto& ring() const { return shared_.tile_rings[side()]; }
   __device__ __forceinline__ uint32_t tile_address() const {
-    return shared_address(shared_.tiles[team_][tile_.stage]);
+    return shared_address(shared_.tile(side(), tile_.stage));
   }
 
   const Problem& problem_;
   const TensorMaps& maps_;
   HopperShared<Tiles>& shared_;
-  int team_, member_;
+  int warp_;
+  uint32_t landings_ = 0;  ///< Their parity only.
   Cursor<Tiles::kQueryStages> query_;
   Cursor<Tiles::kStages> tile_;
 };

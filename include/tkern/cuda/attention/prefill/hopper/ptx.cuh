@@ -45,13 +45,16 @@ class Barrier {
         : "memory");
   }
 
-  /// One thread announces `bytes` and arrives for all the lanes of its warp.
+  /// A warp announces `bytes`, and arrives for all its lanes.
   __device__ __forceinline__ void arrive_expecting(int bytes) {
-    asm volatile(
-        "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;\n"
-        "mbarrier.arrive.shared::cta.b64 _, [%0], 32;" ::"r"(address()),
-        "r"(bytes)
-        : "memory");
+    if (lane_index() == 0) {
+      asm volatile(
+          "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;\n"
+          "mbarrier.arrive.shared::cta.b64 _, [%0], 32;" ::"r"(address()),
+          "r"(bytes)
+          : "memory");
+    }
+    __syncwarp();
   }
 
   /// Waits for the end of the latest phase of this parity. A new barrier has just ended an odd one.
@@ -76,12 +79,19 @@ TKERN_DEVICE_FN void fence_async_proxy() { asm volatile("fence.proxy.async.share
 /// Copies the box that starts at [i0, i1, i2, channel] of a tensor, and counts its bytes at `barrier`. What
 /// lies outside the tensor arrives as zeros.
 TKERN_DEVICE_FN void copy_box(uint32_t target, const CUtensorMap& map, int i0, int i1, int i2, int channel,
-                              Barrier& barrier) {
+                              uint64_t policy, Barrier& barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, "
-      "%5}], "
-      "[%6];" ::"r"(target),
-      "l"(&map), "r"(channel), "r"(i2), "r"(i1), "r"(i0), "r"(barrier.address())
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(target),
+      "l"(&map), "r"(channel), "r"(i2), "r"(i1), "r"(i0), "r"(barrier.address()), "l"(policy)
+      : "memory");
+}
+
+/// Copies a multiple of 16 aligned bytes, and counts them at `barrier`.
+TKERN_DEVICE_FN void copy_bytes(uint32_t target, const void* source, int bytes, Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
+      "l"(source), "r"(bytes), "r"(barrier.address())
       : "memory");
 }
 

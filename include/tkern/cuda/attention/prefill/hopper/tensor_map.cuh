@@ -23,8 +23,12 @@ struct TensorMaps {
 TKERN_FN decltype(&cuTensorMapEncodeTiled) tensor_map_encoder() {
   static void* const encoder = [] {
     void* function = nullptr;
+#if CUDART_VERSION >= 12050
     constexpr unsigned kFirstVersion = 12000;
     cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kFirstVersion, cudaEnableDefault);
+#else
+    cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault);
+#endif
     return function;
   }();
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(encoder);
@@ -46,7 +50,7 @@ TKERN_FN Status make_tensor_map(const Tensor& tensor, int outer, int inner, Tens
   cuuint64_t strides[3] = {};
   for (int axis = 0; axis < 3; ++axis) {
     const int64_t stride = tensor.extents[axis] == 1 ? 16 : tensor.strides[axis];
-    if (stride <= 0 || stride >= int64_t{1} << 40 || tensor.extents[axis] > kMaxCount) return {};
+    if (stride <= 0 || stride >= int64_t{1} << 40 || tensor.extents[axis] > kMaxKeys) return {};
     extents[3 - axis] = static_cast<cuuint64_t>(tensor.extents[axis]);
     strides[2 - axis] = static_cast<cuuint64_t>(stride);
   }
@@ -68,12 +72,13 @@ TKERN_FN Status make_tensor_map(const Tensor& tensor, int outer, int inner, Tens
 
 /// `maps` must be zeros.
 TKERN_FN Status make_tensor_maps(const AttentionCall& call, int tile_rows, int tile_keys, TensorMaps& maps) {
-  // A box of q holds whole groups. That is worth it while it leaves little of the tile unused.
-  if (tile_rows % call.group() <= tile_rows / 8) {
+  // A box of q holds whole groups, or an even share of one. That is worth it while it leaves little of the
+  // tile unused.
+  if (tile_rows % call.group() <= tile_rows / 8 || call.group() % tile_rows == 0) {
     Tensor by_token = call.q;
     swap_axes(by_token, 1, 2);
-    const auto group = static_cast<int>(call.group());
-    TKERN_TRY(make_tensor_map(by_token, tile_rows / group, group, maps.queries));
+    const auto heads = static_cast<int>(min_of(call.group(), tile_rows));
+    TKERN_TRY(make_tensor_map(by_token, tile_rows / heads, heads, maps.queries));
   }
   const KvStore* stores[2] = {&call.k, &call.v};
   for (int i = 0; i < 2; ++i) {

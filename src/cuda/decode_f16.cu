@@ -3,6 +3,6 @@
 
 namespace tkern::detail::gpu {
 
-template Status run_precompiled(const DecodePlan&, cudaStream_t);
+template Status run_precompiled(const DecodeTasks<Format::f16>&, cudaStream_t);
 
 }  // namespace tkern::detail::gpu

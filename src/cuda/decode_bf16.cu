@@ -1,0 +1,8 @@
+#include "precompiled.cuh"
+#include "tkern/cuda/attention/decode/decode.cuh"
+
+namespace tkern::detail::gpu {
+
+template Status run_precompiled(const DecodeTasks<Format::bf16>&, cudaStream_t);
+
+}  // namespace tkern::detail::gpu
