@@ -4,7 +4,7 @@ set -euo pipefail
 
 usage() {
   cat <<'END'
-Usage: ./run portability [CHECK...]    By default, all but cuda.
+Usage: ./run portability [CHECK...]    By default, all but those of CUDA.
 
   headers      each header on its own
   highway-1.2  g++, C++17, Highway 1.2
@@ -14,9 +14,10 @@ Usage: ./run portability [CHECK...]    By default, all but cuda.
   old-x86      the usual build on a CPU without AVX; needs qemu-x86_64
   aarch64      g++ for AArch64, Highway 1.3; needs Debian's g++-aarch64-linux-gnu, googletest and qemu-user
   cuda         each CUDA header on its own, and the manual's program from the headers for sm_80; needs nvcc
+  cuda-12.0    every CUDA kernel for sm_90a, on the oldest toolkit
 
-Warnings are errors, and the kernels are compiled without exceptions or RTTI. Highway and Clang come from
-conda-forge. GTEST_FILTER shortens a run.
+Warnings are errors, and the kernels are compiled without exceptions or RTTI. Highway, Clang and CUDA 12.0
+come from conda-forge. GTEST_FILTER shortens a run.
 END
 }
 
@@ -83,6 +84,15 @@ check_cuda() {
   "${compile[@]}" "$work/first.cu" -o "$work/first"
 }
 
+check_oldest_cuda() {
+  local toolkit=$root/.deps/cuda-12.0
+  install_packages cuda-12.0 cuda-version=12.0 cuda-nvcc-impl cuda-cudart-dev libcublas-dev
+  printf '%s\n' "$root"/src/cuda/*.cu "$root/include/tkern/cuda/layers.cuh" |
+    xargs -n 1 -P "$(getconf _NPROCESSORS_ONLN)" "$toolkit/bin/nvcc" -std=c++17 -Werror=all-warnings \
+      -gencode=arch=compute_90a,code=sm_90a -DTKERN_CUDA_PRECOMPILED -I"$root/include" \
+      -I"$toolkit/targets/x86_64-linux/include" --output-directory "$work" -c -x cu
+}
+
 # check_compiler NAME STANDARD HIGHWAY
 check_compiler() {
   use_highway "$3"
@@ -123,6 +133,7 @@ check() {
   case $1 in
     clang | avx512) need_llvm clang++-22 && export CC=clang-22 CXX=clang++-22 ;;&
     headers | avx512 | old-x86 | aarch64 | cuda) "check_${1/-/_}" ;;
+    cuda-12.0) check_oldest_cuda ;;
     highway-1.2) check_compiler "$1" 17 1.2 ;;
     highway-1.3) check_compiler "$1" 20 1.3 ;;
     clang) check_compiler "$1" 20 1.4 ;;
