@@ -10,7 +10,8 @@
 tkern::Status AttentionOp::plan(const ggml_tensor* scratch) {
   ggml_tensor node = *attention_;
   node.data = out_->data;
-  return tkern::llama_cpp::plan_call(node, 0, {scratch->data, ggml_nbytes(scratch)}, threads_, plan_);
+  return tkern::llama_cpp::plan_call(node, 0, {scratch->data, ggml_nbytes(scratch)}, threads_, plan_,
+                                     tkern::Precision::exact);
 }
 
 ggml_tensor* AttentionOp::replace(ggml_context* context, ggml_tensor* attention, int threads) {

@@ -55,6 +55,12 @@ namespace detail {
 
 namespace seam {
 
+/// A free function, since a lambda in a member would have external linkage.
+TKERN_FN Status plan_on_this_cpu(const Scratch& scratch, int threads, cpu::Plan& plan) {
+  return in_standard_environment(
+      [&] { return cpu::make_plan(scratch, threads, cpu::target_info().lanes, plan); });
+}
+
 /// A back end that stops at the plan. It drops the old plan first, so that no failure leaves that runnable.
 class Planner {
  public:
@@ -71,8 +77,7 @@ class Planner {
                                const AttentionWork& work) const {
     TKERN_REQUIRE(threads_ >= 1, "threads: must be positive, not %d", threads_);
     state_.plan.call = work.call;
-    TKERN_TRY(in_standard_environment(
-        [&] { return cpu::make_plan(work.scratch, threads_, cpu::target_info().lanes, state_.plan); }));
+    TKERN_TRY(plan_on_this_cpu(work.scratch, threads_, state_.plan));
     state_.launch = cpu::run<Keys, Values, cpu::AttentionStep>;
     return {};
   }

@@ -185,7 +185,8 @@ int64_t call_count(const ggml_tensor& node) {
   return together ? 1 : parts.slices();
 }
 
-Status plan_call(const ggml_tensor& node, int64_t call, Scratch work, int threads, AttentionPlan& plan) {
+Status plan_call(const ggml_tensor& node, int64_t call, Scratch work, int threads, AttentionPlan& plan,
+                 Precision quantized) {
   const GgmlPlanner planner(threads, plan, /*fixed_mask=*/true);
   const Node parts(node);
   TKERN_TRY(detail::check_scratch_size(work, work_bytes(node, threads)));
@@ -196,8 +197,7 @@ Status plan_call(const ggml_tensor& node, int64_t call, Scratch work, int thread
   options.causal = false;
   options.scale = parts.scale;
   options.softcap = parts.softcap;
-  if (ggml_is_quantized(parts.k->type))
-    options.precision = Precision::fast;  // ggml rounds q to 8 bits there too.
+  if (ggml_is_quantized(parts.k->type)) options.precision = quantized;
   if (parts.sinks != nullptr)
     options.sinks = view(parts.sinks->data, view_of(*parts.sinks).format, parts.sinks->ne[0]);
   if (parts.max_bias > 0) {

@@ -26,6 +26,8 @@ size_t work_bytes(const ggml_tensor& node, int threads);
 int64_t call_count(const ggml_tensor& node);
 
 /// Plans one of the node's calls, once its tensors have their addresses and values. Writes only to `work`.
-Status plan_call(const ggml_tensor& node, int64_t call, Scratch work, int threads, AttentionPlan& plan);
+/// `quantized` is the precision on a quantized cache, where ggml itself rounds q to 8 bits.
+Status plan_call(const ggml_tensor& node, int64_t call, Scratch work, int threads, AttentionPlan& plan,
+                 Precision quantized = Precision::fast);
 
 }  // namespace tkern::llama_cpp

@@ -118,9 +118,8 @@ TKERN_FN Status attend_run(const AttentionCall& whole, const PrefixGroup& run, c
                            const Attend& attend, const Merge& merge) {
   AttentionCall call = rest_of_run(whole, run, memory);
   if (run.keys == 0) return attend(call);
-  AttentionPart parts[2];
-  const MergeCall both{parts, 2, call.out, call.log_sum_exp};
-  parts[1] = redirect(call, memory.outs[1], memory.log_sum_exps[1]);
+  const Tensor out = call.out, log_sum_exp = call.log_sum_exp;
+  const AttentionPart rest = redirect(call, memory.outs[1], memory.log_sum_exps[1]);
   TKERN_TRY(attend(call));
 
   call.sequences = 1;
@@ -129,9 +128,9 @@ TKERN_FN Status attend_run(const AttentionCall& whole, const PrefixGroup& run, c
   memory.kv_lens[0] = run.keys;
   call.visibility = {};
   call.sinks = call.tree_mask = {};
-  parts[0] = redirect(call, memory.outs[0], memory.log_sum_exps[0]);
+  const AttentionPart parts[] = {redirect(call, memory.outs[0], memory.log_sum_exps[0]), rest};
   TKERN_TRY(attend(call));
-  return merge(both);
+  return merge(MergeCall{parts, 2, out, log_sum_exp});
 }
 
 /// Runs a checked call through `attend(call, scratch)` and `merge(call)`. With too little scratch to share
