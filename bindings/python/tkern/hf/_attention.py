@@ -100,7 +100,7 @@ def attention(
             or position_bias is not None
             or (kind == "options" and plan.get("mask") is not None)
         )
-        if _stock.is_faster(query, key, value, visibility, has_array):
+        if _stock.is_faster(query, key, value, visibility, has_array, position_bias is not None):
             return _stock.attend(query, key, value, attention_mask, visibility, scaling, position_bias), None
     out = query.new_empty(size=(batch, tokens, heads, value_dim))
     if kind == "ragged" and position_bias is None:

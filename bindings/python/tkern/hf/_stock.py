@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..sdpa._speed import HAS_MATRIX_INSTRUCTIONS, PREFILL_QUERIES
+from ..sdpa._speed import HAS_MATRIX_INSTRUCTIONS, PREFILL_QUERIES, is_hopper
 from ._deferred import value_of
 from ._tensors import with_bias
 from ._visibility import Visibility
@@ -14,7 +14,9 @@ from ._visibility import Visibility
 LONG = 1 << 26
 
 
-def is_faster(query: Tensor, key: Tensor, value: Tensor, visibility: Visibility, has_array: bool) -> bool:
+def is_faster(
+    query: Tensor, key: Tensor, value: Tensor, visibility: Visibility, has_array: bool, has_bias: bool
+) -> bool:
     """`has_array` says whether tkern's kernel would need a mask or a bias."""
     if query.shape[2] < PREFILL_QUERIES or torch.compiler.is_compiling():
         return False
@@ -25,6 +27,8 @@ def is_faster(query: Tensor, key: Tensor, value: Tensor, visibility: Visibility,
     if visibility.segments is not None or 4 * reach <= keys:  # PyTorch would compute all that these skip.
         return False
     if query.is_cuda:
+        if is_hopper(query.device):
+            return has_bias and query.dtype != torch.float32
         return has_array or query.dtype == torch.float32
     return bool(HAS_MATRIX_INSTRUCTIONS.get(query.dtype)) and key.shape[3] == value.shape[3]
 

@@ -13,6 +13,15 @@ HAS_MATRIX_INSTRUCTIONS = {
 }
 
 
+def is_hopper(device: torch.device) -> bool:
+    return bool(torch.cuda.get_device_properties(device).major == 9)
+
+
+def _is_bias(query: Tensor, mask: Tensor | None) -> bool:
+    """Whether the mask has a number of its own for each head and query."""
+    return mask is not None and mask.is_floating_point() and mask.shape[-3:-1] == query.shape[1:3]
+
+
 def _is_faster_on_the_cpu(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
     queries, keys, is_f32 = query.shape[2], key.shape[2], query.dtype == torch.float32
     products = query.numel() * keys
@@ -20,21 +29,24 @@ def _is_faster_on_the_cpu(query: Tensor, key: Tensor, mask: Tensor | None) -> bo
         return products // max(queries, 1) < (1 << 20 if is_f32 else 1 << 17)
     if HAS_MATRIX_INSTRUCTIONS.get(query.dtype) or products < 1 << 21:
         return True
-    is_bias = mask is not None and mask.is_floating_point() and mask.shape[-3:-1] == query.shape[1:3]
-    return is_bias or (is_f32 and min(queries, 2 * keys) < 128)
+    return _is_bias(query, mask) or (is_f32 and min(queries, 2 * keys) < 128)
 
 
-def _is_faster_on_cuda(query: Tensor, key: Tensor) -> bool:
+def _is_faster_on_cuda(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
     """A call from Python takes longer to launch, so the kernel must be long enough to hide that."""
     if query.shape[2] < PREFILL_QUERIES:
         return key.numel() < 1 << 25
-    is_tuned = query.dtype != torch.float32 and torch.cuda.get_device_properties(query.device).major == 9
-    return not is_tuned or query.numel() * key.shape[2] < 1 << 34
+    if not is_hopper(query.device):
+        return True
+    products = query.numel() * key.shape[2]
+    if query.dtype == torch.float32:
+        return products < 1 << 31 or query.shape[3] > 256
+    return products < 1 << 34 or _is_bias(query, mask)
 
 
 def pytorch_is_faster(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
     if not query.ndim == key.ndim == value.ndim == 4:  # PyTorch stores the scores, in a dozen operations.
         return False
     if query.is_cuda:
-        return _is_faster_on_cuda(query, key)
+        return _is_faster_on_cuda(query, key, mask)
     return key.shape[3] == value.shape[3] and _is_faster_on_the_cpu(query, key, mask)

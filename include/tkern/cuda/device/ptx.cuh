@@ -50,6 +50,12 @@ TKERN_DEVICE_FN uint32_t opaque(uint32_t address) {
 }
 
 /// Starts a copy of the first `bytes` of 16 aligned bytes. The rest become zeros.
+TKERN_DEVICE_FN void copy_part_async(uint32_t target, const void* source, int bytes) {
+  TKERN_SM80_ASM("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes)
+                 : "memory");
+}
+
+/// The same, with an eviction policy.
 ///
 /// `target` must come from `opaque`, give or take constants. Where it is a sum with a part that all lanes
 /// share, ptxas 13.0 to 13.3 drop the policy and emit an illegal instruction.

@@ -169,24 +169,29 @@ struct CodeGroup {
     }
   }
 
-  /// The mma operand of the 16 channels of `slice` by 16 keys. In f16, whose range is too narrow for weights
-  /// times scales, it holds the values instead of their codes.
-  __device__ __forceinline__ void values(int slice, uint32_t (&operand)[4]) const {
+  /// The mma operands of each slice's 16 channels by 16 keys. In f16, whose range is too narrow for weights
+  /// times scales, they hold the values instead of their codes.
+  __device__ __forceinline__ void values(uint32_t (&operands)[2][4]) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int key = lane_index() % 4 * 2 + i / 2 * 8;
-      const uint32_t bytes = value_bytes(key, slice, i % 2);
-      if constexpr (kFp8) {
-        operand[i] = fp8_pair<T>(bytes, T == Format::f16 ? tile.fp8_scale : 1.0F);
-      } else {
-        operand[i] = code_pair(bytes, third_bits(key, lane_index() / 4),
-                               third_bits(key + 1, lane_index() / 4), 2 * slice + i % 2, kValueZero);
-        const auto headers = [&](int offset) {
-          return read<uint16_t>(key, offset) + read<uint16_t>(key + 1, offset) * 0x10000U;
-        };
-        if (T == Format::f16)
-          operand[i] = fma_pairs<T>(operand[i], headers(0), is_affine(F) ? headers(2) : 0);
-      }
+      const uint32_t first = value_bytes(key, 0, i % 2);
+      operands[0][i] = value_pair(first, key, i % 2);
+      // Codes narrower than a byte share theirs with the other slice.
+      operands[1][i] = value_pair(kBits < 8 ? first : value_bytes(key, 1, i % 2), key, 2 + i % 2);
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ uint32_t value_pair(uint32_t bytes, int key, int eighth) const {
+    if constexpr (kFp8) {
+      return fp8_pair<T>(bytes, T == Format::f16 ? tile.fp8_scale : 1.0F);
+    } else {
+      const uint32_t codes = code_pair(bytes, third_bits(key, lane_index() / 4),
+                                       third_bits(key + 1, lane_index() / 4), eighth, kValueZero);
+      const auto headers = [&](int offset) {
+        return read<uint16_t>(key, offset) + read<uint16_t>(key + 1, offset) * 0x10000U;
+      };
+      return T == Format::f16 ? fma_pairs<T>(codes, headers(0), is_affine(F) ? headers(2) : 0) : codes;
     }
   }
 };

@@ -16,8 +16,10 @@ struct PoolTiles {
   static constexpr int kRowBytes = static_cast<int>(row_bytes(F, Dim));
   static constexpr int kPitch = F != T && kRowBytes % 64 == 0 ? kRowBytes + kCodeRowGap : kRowBytes;
   static constexpr int kTileBytes = kTileKeys * kPitch;
+  /// Such a loop is bound by its instructions, and an eviction policy would only add to them.
+  static constexpr bool kNarrowCodes = kRowBytes < Dim;
   /// Small tiles need more in flight, and the ring must hold the warp's result in the end.
-  static constexpr int kSlots = max_of(kRowBytes < Dim       ? 6
+  static constexpr int kSlots = max_of(kNarrowCodes          ? 6
                                        : F != T || Dim == 64 ? 4
                                                              : 3,
                                        ceil_div(kTaskRows* State::kResultPitch * 4, kTileBytes));
@@ -63,7 +65,7 @@ struct PoolTiles {
   template <bool Whole>
   __device__ __forceinline__ void copy(const Tensor& pool, const Byte* source, int keys,
                                        uint32_t target) const {
-    const uint64_t policy = eviction_policy(plan.reads_once);
+    [[maybe_unused]] const uint64_t policy = eviction_policy(plan.reads_once);
     if constexpr (F == T) {
       constexpr int kRowStep = kWarpSize / Layout::kChunks;
       const int chunk = lane_index() % Layout::kChunks, row = lane_index() / Layout::kChunks;
@@ -77,14 +79,18 @@ struct PoolTiles {
       }
     } else {
       const int offset = lane_index() * 16;
-      target = opaque(target + offset + offset / kRowBytes * (kPitch - kRowBytes));
+      target += offset + offset / kRowBytes * (kPitch - kRowBytes);
+      if constexpr (!kNarrowCodes) target = opaque(target);
 #pragma unroll
       for (int first = 0; first < kTileKeys * kRowBytes; first += kWarpSize * 16) {
         const int bytes = Whole ? 16 : clamp_to(keys * kRowBytes - first - offset, 0, 16);
         if (first + offset >= kTileKeys * kRowBytes) break;
         static_assert(kPitch == kRowBytes || kWarpSize * 16 % kRowBytes == 0);
-        copy_part_async(target + first + first / kRowBytes * (kPitch - kRowBytes), source + offset + first,
-                        bytes, policy);
+        const uint32_t address = target + first + first / kRowBytes * (kPitch - kRowBytes);
+        if constexpr (kNarrowCodes)
+          copy_part_async(address, source + offset + first, bytes);
+        else
+          copy_part_async(address, source + offset + first, bytes, policy);
       }
     }
   }

@@ -178,7 +178,7 @@ struct WarpAttention {
       for (int g = 0; g < kGroups && 32 * g < tile.channels; ++g) {
         const Group group(tile, g);
         uint32_t values[2][4];
-        group.values(0, values[0]), group.values(1, values[1]);
+        group.values(values);
         const float2 headers[] = {group.header(0), group.header(1)};
         if (kScalesWeights && (g == 0 || !Group::kFp8))
           early = weights(0, headers[0].x), late = weights(1, headers[1].x);

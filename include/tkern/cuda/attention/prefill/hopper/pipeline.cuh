@@ -116,7 +116,7 @@ struct HopperShared {
   /// Called by a whole warp, once the tile at `key` is full.
   [[nodiscard]] __device__ __forceinline__ TileNote note(int stage, int key) const {
     if (!Tiles::kBiased) return {key + Tiles::kKeys, TileMap::Work::none};
-    const TileNote own = notes[stage];
+    const TileNote own = lane_index() == 0 ? notes[stage] : TileNote{};  // the lane that releases the tile
     return {uniform(own.next_key), static_cast<TileMap::Work>(uniform(static_cast<int>(own.work)))};
   }
 
