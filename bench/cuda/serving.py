@@ -10,7 +10,7 @@ import statistics
 import sys
 
 import torch
-from serving_calls import DECODE, PREFILL, Call, Problem
+from serving_calls import DECODE, PREFILL, VARIATIONS, Call, Problem
 from timing import heading, line, require_gpu
 
 REPLAYS = 21
@@ -60,12 +60,13 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="without the peers, which compile for minutes")
     arguments = parser.parse_args()
     require_gpu(parser)
-    for kind, rows in {"Prefill": PREFILL, "Decode": DECODE}.items():
-        heading(kind, "tkern, us", "Error", *([] if arguments.alone else ["Fastest peer", "us", "Lead"]))
+    for kind, rows in {"Prefill": PREFILL, "Decode": DECODE, "Variation": VARIATIONS}.items():
+        alone = arguments.alone or rows is VARIATIONS
+        heading(kind, "tkern, us", "Error", *([] if alone else ["Fastest peer", "us", "Lead"]))
         leads = []
         for title in filter(arguments.rows.search, rows):
             problem = rows[title]()
-            peers = {} if arguments.alone else time_peers(title, problem)
+            peers = {} if alone else time_peers(title, problem)
             ours, error = measure(problem, problem.ours())
             cells = [f"{ours:.1f}", f"{error:.4f}"]
             if peers:

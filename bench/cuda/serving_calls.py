@@ -35,6 +35,7 @@ class Paged:
     value_dim: int | None = None
     page_size: int = 16
     fp8: bool = False
+    format: str | None = None  # a grouped one, which no peer has
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -59,6 +60,8 @@ class Paged:
             tkern.Quantized(x.view(torch.uint8), "fp8_e4m3", x.shape[-1]) if self.fp8 else x
             for x in (self.k, self.v)
         )
+        if self.format is not None:
+            k, v = tkern.quantize(self.k, self.format), tkern.quantize(self.v, self.format)
         options = {"query_starts": self.query_starts, "scale": self.scale, **self.options}
         return partial(tkern.paged_attention, self.q, k, v, self.table, self.lengths, **options)
 
@@ -124,8 +127,13 @@ def mla(sequences: int, heads: int, keys: int, queries: int = 1, **more: Any) ->
     )
 
 
-def masked(rule: Rule) -> Dense:
-    return Dense(1, 32, 8, 128, 8192, causal=False, rule=rule)
+def masked(rule: Rule, kept: bool = False) -> Dense:
+    options = {"mask_cache": on_device([0]).repeat(128 + 5 * 8192 * 128)} if kept else {}
+    return Dense(1, 32, 8, 128, 8192, causal=False, rule=rule, options=options)
+
+
+def documents(batch: Any, head: Any, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+    return (key <= query) & (key // 1000 == query // 1000)
 
 
 Problem = Paged | Dense
@@ -144,7 +152,7 @@ PREFILL: dict[str, Callable[[], Problem]] = {
     "Dense 32/32x96, 4096": lambda: Dense(1, 32, 32, 96, 4096),
     "Dense 4 x 16/16x72, 4096, not causal": lambda: Dense(4, 16, 16, 72, 4096, causal=False),
     "Dense 8/2x512, 4096": lambda: Dense(1, 8, 2, 512, 4096),
-    "Mask: documents of 1000 in 8192": lambda: masked(lambda b, h, q, k: (k <= q) & (k // 1000 == q // 1000)),
+    "Mask: documents of 1000 in 8192": lambda: masked(documents),
     "Mask: open prefix of 1000 in 8192": lambda: masked(lambda b, h, q, k: (k <= q) | (k < 1000)),
 }
 
@@ -165,4 +173,20 @@ DECODE: dict[str, Callable[[], Problem]] = {
     "MLA 64 x 16 heads, 4096": lambda: mla(64, 16, 4096),
     "MLA 32 x 128 heads, 4096": lambda: mla(32, 128, 4096),
     "MLA 32 x 128 heads, 4096, 2 drafts": lambda: mla(32, 128, 4096, queries=2),
+}
+
+# Variations of those, timed without peers.
+VARIATIONS: dict[str, Callable[[], Problem]] = {
+    "8192, q8_0 cache": lambda: alike(1, 8192, 8192, format="q8_0"),
+    "8192, fp8 cache": lambda: alike(1, 8192, 8192, fp8=True),
+    "4 x 2048, q8_0 cache": lambda: alike(4, 2048, 2048, format="q8_0"),
+    "Chunk of 2048 in 32768, q8_0 cache": lambda: alike(1, 2048, 32768, format="q8_0"),
+    "Chunk of 1024 in 100000": lambda: alike(1, 1024, 100000),
+    "Chunk of 1024 in 100000, q8_0 cache": lambda: alike(1, 1024, 100000, format="q8_0"),
+    "32768, fp8 cache, fast": lambda: alike(1, 32768, 32768, fp8=True, options={"precision": "fast"}),
+    "4 x 2048, chunk_invariant": lambda: alike(4, 2048, 2048, options={"chunk_invariant": True}),
+    "Dense 8192, key mask": lambda: Dense(1, 32, 8, 128, 8192, rule=lambda b, h, q, k: k < 8150),
+    "Mask: documents, from its cache": lambda: masked(documents, kept=True),
+    "32 x 4096, 8 drafts": lambda: alike(32, 8, 4096),
+    "MLA 64 x 16 heads, 4096, fp8 cache": lambda: mla(64, 16, 4096, fp8=True),
 }

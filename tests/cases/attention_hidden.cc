@@ -25,6 +25,52 @@ TEST(FreedPages, ThoseThatNoQuerySeesChangeNothing) {
   }
 }
 
+struct CachedMask {
+  static constexpr int64_t kQueries = 40, kKeys = 300, kWords = 128 + 5 * kQueries * 5;
+  Random random{3};
+  Array mask = filled(Format::boolean, {kQueries, kKeys}, 1), cache = filled(Format::i32, {kWords}, 0);
+
+  /// Whether a call with the cache has the bits of one without.
+  AssertionResult changes_no_bit(int64_t dim) {
+    const Array q(Format::f16, random.normal({1, 2, kQueries, dim})),
+        kv(Format::f16, random.normal({1, 1, kKeys, dim}));
+    const Array want(Format::f16, q.shape()), got(Format::f16, q.shape());
+    AttentionOptions options;
+    options.mask = mask;
+    EXPECT_OK(backend::attention(q, kv, kv, want, options));
+    options.mask_cache = cache;
+    EXPECT_OK(backend::attention(q, kv, kv, got, options));
+    return same_bits(got, want);
+  }
+};
+
+TEST(MaskCache, ServesLayersOfAnyHeadSizeUntilItsFirstWordIsCleared) {
+  CachedMask layers;
+  layers.mask.slice(1, 100, 170).fill(0);
+  for (const int64_t dim : {64, 64, 256, 128, 128}) EXPECT_TRUE(layers.changes_no_bit(dim)) << dim;
+  layers.mask.slice(1, 0, 50).fill(0);
+  if (backend::is_device()) {
+    EXPECT_FALSE(layers.changes_no_bit(128)) << "the mask was read again";
+  }
+  layers.cache.slice(0, 0, 1).fill(0);
+  EXPECT_TRUE(layers.changes_no_bit(128));
+}
+
+TEST(MaskCache, MustFitAMaskAndLieApart) {
+  const CachedMask layers;
+  const Array q = filled(Format::f32, {1, 1, CachedMask::kQueries, 8}, 1), out(Format::f32, q.shape());
+  const Array kv = filled(Format::f32, {1, 1, CachedMask::kKeys, 8}, 1);
+  AttentionOptions options;
+  options.mask_cache = layers.cache;
+  EXPECT_REJECTED("mask_cache: needs a mask", backend::attention(q, kv, kv, out, options));
+  options.mask = layers.mask;
+  options.mask_cache = layers.cache.slice(0, 1, CachedMask::kWords - 1);
+  EXPECT_REJECTED("this mask needs 1128", backend::attention(q, kv, kv, out, options));
+  options.mask_cache = layers.cache;
+  options.kv_lens = layers.cache.slice(0, 0, 1);
+  EXPECT_REJECTED("mask_cache", backend::attention(q, kv, kv, out, options));
+}
+
 TEST(FreedPages, MayLieBetweenTheWindowsOfTwoQueries) {
   Scenario scenario = make_scenario({{{2, 2000}}, 4, 2, 64}, {Format::f16, Format::f16, Format::f16});
   scenario.options.window = 20;

@@ -99,7 +99,8 @@ AttentionOptions Mirror::operator()(AttentionOptions options) {
        {&options.mask, &options.query_positions, &options.kv_lens, &options.alibi_slopes, &options.sinks,
         &options.prefix_groups, &options.prefix_lens, &options.tree_mask})
     *view = (*this)(*view);
-  for (AnyView* view : {&options.log_sum_exp, &options.page_mass}) *view = (*this)(*view);
+  for (AnyView* view : {&options.log_sum_exp, &options.page_mass, &options.mask_cache})
+    *view = (*this)(*view);
   options.fp8_scales = (*this)(options.fp8_scales);
   return options;
 }

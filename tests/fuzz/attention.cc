@@ -67,6 +67,7 @@ struct Attention {
     if (call.flag())
       options->mask =
           call.input(call.mask_format(), call.flag() ? with_width(call.flag() ? keys : 1) : Shape{keys});
+    if (call.damage()) options->mask_cache = call.output(TKERN_I32, {call.size(5000)});
     if (blocks < 0 ? call.flag() : call.damage())
       options->tree_mask = call.input(TKERN_BOOLEAN, {dense ? rows[2] : rows[0], call.integer(70)});
     if (call.flag()) options->alibi_slopes = call.input(call.float_format(), {heads.query});

@@ -38,6 +38,7 @@ Status translate(const tkern_attention_options& given, AttentionOptions& options
   if (given.has_window_left != 0) options.window_left = given.window_left;
   if (given.has_window_right != 0) options.window_right = given.window_right;
   options.tree_mask = from(given.tree_mask);
+  options.mask_cache = from(given.mask_cache);
   return {};
 }
 

@@ -15,7 +15,7 @@ constexpr const char* kOptionsSchema =
     "SymInt? mass_page_size=None, bool chunk_invariant=False, bool integer_query=False, Trace? trace=None, "
     "str precision=\"exact\", SymInt? shared_prefix=None, Tensor? prefix_groups=None, Tensor? "
     "prefix_lens=None, "
-    "SymInt? window_left=None, SymInt? window_right=None, Tensor? tree_mask=None)";
+    "SymInt? window_left=None, SymInt? window_right=None, Tensor? tree_mask=None, Cache? mask_cache=None)";
 
 int64_t read_optional_size(Call& call, const char* name) {
   if (call.skip_none()) return 0;
@@ -50,6 +50,7 @@ AttentionOptions read_options(Call& call, const Fp8Scales& fp8_scales) {
   if (!call.skip_none()) options.window_left = call.integer("window_left");
   if (!call.skip_none()) options.window_right = call.integer("window_right");
   options.tree_mask = call.optional_input("tree_mask");
+  options.mask_cache = call.optional_output("mask_cache");
   return options;
 }
 

@@ -170,6 +170,13 @@ def test_the_hints_keep_the_meaning_and_are_checked():
         tkern.paged_attention(*arguments, precision="quick")
 
 
+def test_a_mask_cache_changes_no_result_and_must_fit():
+    q, mask, cache = random(1, 2, 9, 32), np.tri(9, dtype=bool), np.zeros(128 + 5 * 9, np.int32)
+    assert np.array_equal(tkern.attention(q, q, q, mask, mask_cache=cache), tkern.attention(q, q, q, mask))
+    with pytest.raises(ValueError, match="mask_cache: has 172 words, but this mask needs 173"):
+        tkern.attention(q, q, q, mask, mask_cache=cache[1:])
+
+
 def test_a_tree_and_a_two_sided_window_are_the_masks_that_they_stand_for():
     q, k = random(1, 4, 3, 32), random(1, 2, 9, 32)
     tree = np.array([[1, 0, 0], [1, 1, 0], [1, 0, 1]], bool)

@@ -38,6 +38,15 @@ def test_an_op_keeps_its_pinned_arguments_and_new_ones_have_defaults(path):
                 assert new.default_value == old.default_value
 
 
+def test_a_graph_runs_without_a_mask_cache():
+    q, mask = torch.randn(1, 2, 3, 8), torch.ones(3, 3, dtype=torch.bool).tril()
+    cache = torch.zeros(143, dtype=torch.int32)
+    attend = torch.compile(
+        lambda: tkern.attention(q, q, q, mask, mask_cache=cache), backend="aot_eager", fullgraph=True
+    )
+    assert torch.equal(attend(), tkern.attention(q, q, q, mask))
+
+
 def test_an_op_fills_in_the_arguments_that_are_left_out():
     q = torch.randn(1, 2, 3, 8)
     out = torch.empty_like(q)

@@ -43,6 +43,8 @@ class Options(TypedDict, total=False):
     window_right:    keeps the keys with key <= query + window_right.
     tree_mask:       bool [token, draft] or [batch, token, draft]. A sequence of n queries has its last n keys
                      as drafts, and a query sees those for which its row has True.
+    mask_cache:      int32 [128 + 5 * rows * ceil(keys / 64)] for a mask of so many rows. A kernel may keep
+                     there what it finds out about the mask. Its first word must be 0 for each new mask.
     """
 
     causal: bool
@@ -67,6 +69,7 @@ class Options(TypedDict, total=False):
     window_left: int | None
     window_right: int | None
     tree_mask: Array | None
+    mask_cache: Array | None
 
 
 class MaskOptions(Options, total=False):

@@ -1,9 +1,10 @@
 """The parameters of the extension's kernels, from the schemas that it gives.
 
-A schema is in PyTorch's notation, with three types that PyTorch lacks:
+A schema is in PyTorch's notation, with four types that PyTorch lacks:
 
     Stored     a tensor or a Quantized. An op takes its data, format ("" for a tensor), dim and scale.
     Trace      left out of the op.
+    Cache      a tensor that only saves time. An op runs without it: saved programs fix what it may write.
     BlockList  has no op.
 
 A program that was exported earlier passes an op fewer arguments, so a new one goes last and has a default.

@@ -14,11 +14,12 @@ from ._quantized import Quantized
 from ._schemas import SCHEMAS, Parameter
 
 _library = torch.library.Library("tkern", "DEF")
+_LEFT_OUT = ("Trace?", "Cache?")
 
 
 def _declare(parameter: Parameter) -> list[str]:
     kind, name = parameter.kind.replace("!", f"(to_{parameter.name}!)"), parameter.name
-    if kind == "Trace?":
+    if kind in _LEFT_OUT:
         return []
     fields = [(f"{kind.replace('Stored', 'Tensor')} {name}", parameter.default)]
     if kind.startswith("Stored"):
@@ -56,7 +57,7 @@ def _implementation(name: str, schema: Any) -> Callable[..., None]:
                     list(map(_put_together, *fields)) if kind == "Stored[]" else _put_together(*fields)
                 )
             else:
-                arguments.append(None if kind == "Trace?" else next(values))
+                arguments.append(None if kind in _LEFT_OUT else next(values))
         kernel(*arguments)
 
     return run
@@ -74,9 +75,9 @@ def _op_arguments(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> 
             if isinstance(value, (list, tuple, _core.PageList)):
                 return None
             flat += _take_apart(value)
-        elif kind not in ("Trace?", "BlockList[]"):
+        elif kind not in (*_LEFT_OUT, "BlockList[]"):
             flat.append(value)
-        elif value is not None:
+        elif value is not None and kind != "Cache?":
             return None
     return flat
 

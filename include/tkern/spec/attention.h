@@ -71,6 +71,10 @@ struct AttentionOptions {
   /// Boolean, [token, draft] or [batch, token, draft]; or [token, draft]. A sequence of n queries has its
   /// last n keys as drafts, and a query sees draft j only where its row has true. Not for block lists.
   ConstAnyView tree_mask = {};
+  /// i32 [128 + 5 * rows * ceil(keys / 64)] for a mask of so many rows, not counting those that it
+  /// broadcasts. A kernel may keep there what it finds out about `mask`, for later calls with the same one.
+  /// Its first word must be 0 at the first call, and whenever the mask has changed.
+  AnyView mask_cache = {};
 };
 
 /// Upper bounds on the calls that one scratch allocation must serve.
@@ -127,6 +131,7 @@ struct AttentionCall {
   int64_t shared_prefix = 0;  ///< Read these three through shared_prefix.h.
   Tensor prefix_groups, prefix_lens;
   Tensor tree_mask;  ///< [1, batch, token, draft].
+  Tensor mask_cache;
 
   [[nodiscard]] TKERN_MEMBER int64_t heads() const { return q.extents[1]; }
   [[nodiscard]] TKERN_MEMBER int64_t kv_heads() const { return k.kv_heads(); }

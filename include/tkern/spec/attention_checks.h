@@ -132,7 +132,7 @@ TKERN_FN Status take_query_tensors(const AttentionArguments& arguments, Attentio
                   "mask: has %lld keys, but k has %lld", lld(options.mask.extents[options.mask.rank - 1]),
                   lld(call.k.page_size()));
   }
-  return {};
+  return make_mask_cache(options.mask_cache, call.mask, call.mask_cache);
 }
 
 TKERN_FN Status check_attention_overlap(const AttentionCall& call, const Scratch& scratch) {

@@ -22,15 +22,15 @@ TKERN_FN Status check_starts(const char* name, const Tensor& starts, int64_t tot
 
 /// What a call writes, to be compared with many separately allocated pages at little cost for each.
 struct WrittenMemory {
-  static constexpr int kCount = 4;
+  static constexpr int kCount = 5;
   const char* names[kCount];
   const Tensor* tensors[kCount];
   AddressRange ranges[kCount];
 };
 
 TKERN_FN WrittenMemory written_memory(const AttentionCall& call, const Tensor& scratch) {
-  WrittenMemory written{{"out", "log_sum_exp", "page_mass", "scratch"},
-                        {&call.out, &call.log_sum_exp, &call.page_mass, &scratch},
+  WrittenMemory written{{"out", "log_sum_exp", "page_mass", "mask_cache", "scratch"},
+                        {&call.out, &call.log_sum_exp, &call.page_mass, &call.mask_cache, &scratch},
                         {}};
   for (int i = 0; i < WrittenMemory::kCount; ++i) {
     if (!written.tensors[i]->empty()) written.ranges[i] = address_range(*written.tensors[i]);

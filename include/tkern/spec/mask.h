@@ -20,6 +20,22 @@ TKERN_FN bool broadcasts_to(const ConstAnyView& mask, int64_t keys) {
   return mask.extents[mask.rank - 1] == 1 || mask.extents[mask.rank - 1] == keys;
 }
 
+/// The entries of a mask's axis that differ.
+TKERN_FN int64_t own_extent(const Tensor& mask, int axis) {
+  return mask.strides[axis] == 0 ? 1 : mask.extents[axis];
+}
+
+TKERN_FN Status make_mask_cache(const AnyView& view, const Tensor& mask, Tensor& cache) {
+  if (!view.present()) return {};
+  TKERN_REQUIRE(mask.present(), "mask_cache: needs a mask");
+  TKERN_TRY(make_tensor("mask_cache", view, 1, 1, set_of(Format::i32), cache));
+  const int64_t rows = own_extent(mask, 0) * own_extent(mask, 1) * own_extent(mask, 2);
+  const int64_t words = 128 + 5 * rows * ceil_div(mask.width(), 64);
+  TKERN_REQUIRE(cache.width() >= words, "mask_cache: has %lld words, but this mask needs %lld",
+                lld(cache.width()), lld(words));
+  return {};
+}
+
 /// The entry of a mask's row that holds `key`.
 TKERN_SHARED_FN int64_t mask_column(const Tensor& mask, int64_t key) { return mask.width() == 1 ? 0 : key; }
 

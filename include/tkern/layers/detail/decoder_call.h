@@ -195,6 +195,7 @@ TKERN_FN Status check_decoder_overlap(const LayerMemory& memory, const PrepareCa
   TKERN_TRY(take_output("scratch", memory.scratch));
   TKERN_TRY(take_output("log_sum_exp", attention.log_sum_exp));
   TKERN_TRY(take_output("page_mass", attention.page_mass));
+  TKERN_TRY(take_output("mask_cache", attention.mask_cache));
   TKERN_TRY(check_cache_apart("k_pages", attention.k, prepare.write.slots, where, inputs));
   return check_cache_apart("v_pages", attention.v, prepare.write.slots, where, inputs);
 }

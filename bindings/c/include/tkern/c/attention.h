@@ -40,6 +40,7 @@ typedef struct tkern_attention_options {
   int64_t window_left;
   int64_t window_right;
   tkern_view tree_mask;
+  tkern_view mask_cache;
 } tkern_attention_options;
 
 TKERN_API void tkern_attention_options_init(tkern_attention_options* options, size_t size);

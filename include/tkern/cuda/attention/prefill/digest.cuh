@@ -81,6 +81,23 @@ TKERN_DEVICE_FN KeptKeys pack_row(const MaskRun& run) {
 
 inline constexpr int kDigestWarps = 8;
 
+/// This lane's word of the header of a digest that is current. The first is never 0.
+TKERN_DEVICE_FN int header_word(const MaskDigest& digest, int tile_keys) {
+  const int lane = lane_index() % 8;
+  return lane == 0   ? tile_keys
+         : lane == 1 ? digest.batches
+         : lane == 2 ? digest.heads
+         : lane == 3 ? digest.tokens
+                     : digest.tiles;
+}
+
+/// It follows digest_mask, all of whose warps must find the header as the caller left it.
+template <class Digest>
+static __global__ void mark_digest(const Digest digest, int tile_keys) {
+  await_earlier_kernels();
+  digest.header[threadIdx.x] = header_word(digest, tile_keys);
+}
+
 /// A warp for each tile of a block of tokens. `excluded` is false, or the bits of -inf.
 template <class Bits>
 static __global__ void __launch_bounds__(kDigestWarps* kWarpSize)
@@ -93,6 +110,9 @@ static __global__ void __launch_bounds__(kDigestWarps* kWarpSize)
   const auto plane = static_cast<int>(item / digest.tiles / digest.blocks);
   await_earlier_kernels();
   if (plane >= digest.batches * digest.heads) return;
+  if (digest.header != nullptr &&
+      __all_sync(kWholeWarp, digest.header[lane_index() % 8] == header_word(digest, tile_keys)))
+    return;
   const int first_token = block * MaskDigest::kBlockTokens + lane_index() / 8;
   const int first_key = tile * tile_keys + min(lane_index() % 8 * 16, tile_keys - 16);
   MaskRun runs[kSteps];
@@ -121,10 +141,13 @@ template <class Plan>
 TKERN_FN Status launch_digest(const Plan& plan, cudaStream_t stream) {
   const MaskDigest& digest = plan.digest;
   const int64_t items = int64_t{digest.batches} * digest.heads * digest.blocks * digest.tiles;
+  const int tile_keys = tile_keys_of(plan.kernel, plan.key_dim);
   const auto launch_for = [&](auto excluded) {
-    return launch<digest_mask<decltype(excluded)>>({ceil_div(items, kDigestWarps), kDigestWarps * kWarpSize},
-                                                   stream, plan.call.mask, digest,
-                                                   tile_keys_of(plan.kernel, plan.key_dim), excluded);
+    TKERN_TRY(
+        launch<digest_mask<decltype(excluded)>>({ceil_div(items, kDigestWarps), kDigestWarps * kWarpSize},
+                                                stream, plan.call.mask, digest, tile_keys, excluded));
+    if (digest.header == nullptr) return Status{};
+    return launch<mark_digest<MaskDigest>>({1, kDigestHeaderBytes / 4}, stream, digest, tile_keys);
   };
   const Format format = plan.call.mask.format;
   if (format == Format::boolean) return launch_for(uint8_t{0});

@@ -47,6 +47,8 @@ struct MaskDigest {
   uint32_t* kept;  ///< [plane, tile, token, lane of a quad]: KeptKeys. Null if there is no digest.
   uint8_t* flags;  ///< [plane, tile, block of tokens]: whether some entry is not -inf; is; is not 0 either.
   int batches, heads, tokens, blocks, tiles;
+  int* header;  ///< In the caller's mask_cache: the tile size and shape for which the rest is current. Or
+                ///< null.
 };
 
 /// Tiles of K and V that a first kernel lays out as in shared memory, where gathering or decoding them for

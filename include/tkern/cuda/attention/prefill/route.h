@@ -8,11 +8,13 @@
 #include "tkern/cuda/attention/device.h"
 #include "tkern/cuda/attention/prefill/plan.h"
 #include "tkern/cuda/device/alignment.h"
+#include "tkern/spec/mask.h"
 #include "tkern/spec/score.h"
 
 namespace tkern::detail::gpu {
 
 inline constexpr int kFillingTasks = 64;  // whose loads fill the memory bus
+inline constexpr int kDigestHeaderBytes = 32;
 inline constexpr int kKeysPerRow = 16;
 inline constexpr int kMostStagingRounds = 8;  // each costs two launches, even if it turns out to be empty
 
@@ -109,9 +111,7 @@ TKERN_FN void* take_front(Scratch& scratch, size_t bytes) {
 TKERN_FN void plan_digest(Scratch& spare, PrefillPlan& plan) {
   const Tensor& mask = plan.call.mask;
   if (!mask.present() || mask.empty()) return;
-  const auto own = [&](int axis) {
-    return mask.strides[axis] == 0 ? 1 : static_cast<int>(mask.extents[axis]);
-  };
+  const auto own = [&](int axis) { return static_cast<int>(own_extent(mask, axis)); };
   const int64_t keys = clamp_to(key_bound(plan.call), 1, mask.width());
   MaskDigest digest{nullptr,
                     nullptr,
@@ -119,14 +119,17 @@ TKERN_FN void plan_digest(Scratch& spare, PrefillPlan& plan) {
                     own(1),
                     own(2),
                     ceil_div(own(2), MaskDigest::kBlockTokens),
-                    static_cast<int>(ceil_div(keys, tile_keys_of(plan.kernel, plan.key_dim)))};
+                    static_cast<int>(ceil_div(keys, tile_keys_of(plan.kernel, plan.key_dim))),
+                    nullptr};
   const auto bytes = [&](void* memory) {
     Arena arena(memory);
     lay_out_digest(arena, int64_t{digest.batches} * digest.heads, digest.tokens, digest.tiles, digest);
     return arena.bytes();
   };
-  if (bytes(nullptr) > min_of(spare.bytes, size_t{kMaxKeys})) return;
-  bytes(take_front(spare, bytes(nullptr)));
+  const Tensor& cache = plan.call.mask_cache;
+  if (bytes(nullptr) > size_t{kMaxKeys} || (!cache.present() && bytes(nullptr) > spare.bytes)) return;
+  if (cache.present()) digest.header = reinterpret_cast<int*>(cache.data);
+  bytes(cache.present() ? cache.data + kDigestHeaderBytes : take_front(spare, bytes(nullptr)));
   plan.digest = digest;
 }
 
