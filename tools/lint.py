@@ -67,6 +67,8 @@ def unbuilt_unit(path: Path, built: dict[Path, Unit]) -> Unit:
         flags.append(f"-isystem{Path(nanobind.origin).parent / 'include'}")
     if not path.is_relative_to(ROOT / "include"):  # The kernels are seen once, through src.
         flags += ["-DTKERN_PRECOMPILED", "-DTKERN_CUDA_PRECOMPILED"]
+    if path.name == "cuda_device.cc":
+        flags.append("-DTKERN_PYTHON_CUDA")
     flags.append("-std=c99" if path.suffix == ".c" else "-std=c++20")
     return Unit(path, tuple(dict.fromkeys(flags)))
 
