@@ -87,7 +87,8 @@ check_cuda() {
 check_oldest_cuda() {
   local toolkit=$root/.deps/cuda-12.0
   install_packages cuda-12.0 cuda-version=12.0 cuda-nvcc-impl cuda-cudart-dev libcublas-dev
-  printf '%s\n' "$root"/src/cuda/*.cu "$root/include/tkern/cuda/layers.cuh" |
+  echo '#include "tkern/cuda/layers.cuh"' >"$work/layers.cu"
+  printf '%s\n' "$root"/src/cuda/*.cu "$work/layers.cu" |
     xargs -n 1 -P "$(getconf _NPROCESSORS_ONLN)" "$toolkit/bin/nvcc" -std=c++17 -Werror=all-warnings \
       -gencode=arch=compute_90a,code=sm_90a -DTKERN_CUDA_PRECOMPILED -I"$root/include" \
       -I"$toolkit/targets/x86_64-linux/include" --output-directory "$work" -c -x cu

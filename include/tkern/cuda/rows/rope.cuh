@@ -162,25 +162,37 @@ TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const RopeCall& call, cudaStr
   });
 }
 
+/// Some of a table's columns. All of them would pass the 4 KB of arguments that CUDA 12.0 allows a kernel.
+struct RopeColumns {
+  static constexpr int64_t kMost = 256;
+  int64_t first, count;
+  double magnitude, frequencies[kMost];
+};
+
 template <int Threads>
 static __global__ void __launch_bounds__(Threads)
-    fill_rope_table(const __grid_constant__ RopeTableCall call,
-                    const __grid_constant__ RopeFrequencies frequencies) {
+    fill_rope_table(const __grid_constant__ RopeTableCall call, const __grid_constant__ RopeColumns columns) {
   await_earlier_kernels();
   const int64_t item = int64_t{blockIdx.x} * Threads + threadIdx.x;
-  const int64_t row = item / frequencies.pairs, pair = item % frequencies.pairs;
+  const int64_t row = item / columns.count, column = item % columns.count, pair = columns.first + column;
   if (row >= call.cos.extents[2]) return;
   const int64_t position = call.positions.present() ? index_at(call.positions, row) : row;
   double sin = 0.0, cos = 0.0;
-  sincos(static_cast<double>(position) * frequencies.values[pair], &sin, &cos);
-  reinterpret_cast<float*>(call.cos.row(0, 0, row))[pair] = static_cast<float>(frequencies.magnitude * cos);
-  reinterpret_cast<float*>(call.sin.row(0, 0, row))[pair] = static_cast<float>(frequencies.magnitude * sin);
+  sincos(static_cast<double>(position) * columns.frequencies[column], &sin, &cos);
+  reinterpret_cast<float*>(call.cos.row(0, 0, row))[pair] = static_cast<float>(columns.magnitude * cos);
+  reinterpret_cast<float*>(call.sin.row(0, 0, row))[pair] = static_cast<float>(columns.magnitude * sin);
 }
 
 template <FormatSet Set>
 TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const RopeTableCall& call, cudaStream_t stream) {
-  const int64_t blocks = ceil_div(call.cos.rows() * call.cos.width(), kRopeThreads);
-  return launch<fill_rope_table<kRopeThreads>>({blocks, kRopeThreads}, stream, call, *call.frequencies);
+  const RopeFrequencies& all = *call.frequencies;
+  for (int64_t first = 0; first < all.pairs; first += RopeColumns::kMost) {
+    RopeColumns columns{first, min_of(all.pairs - first, RopeColumns::kMost), all.magnitude, {}};
+    for (int64_t i = 0; i < columns.count; ++i) columns.frequencies[i] = all.values[first + i];
+    const int64_t blocks = ceil_div(call.cos.rows() * columns.count, kRopeThreads);
+    TKERN_TRY(launch<fill_rope_table<kRopeThreads>>({blocks, kRopeThreads}, stream, call, columns));
+  }
+  return {};
 }
 
 }  // namespace tkern::detail::gpu

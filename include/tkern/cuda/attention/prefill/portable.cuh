@@ -46,7 +46,7 @@ class PortableWarp {
       Products<F, Tiles>::mix(scores_, shared_.values, output_);
       key = next_key;
     }
-    const float unit = problem_.rule.unit;
+    [[maybe_unused]] const float unit = problem_.rule.unit;  // CUDA 12.0 overlooks its use
 #pragma unroll
     for (int s = 0; s < kSlabs; ++s)
       store_slab<F>(problem_, task_, first_row(s), softmax_[s].totals({unit, unit}), output_[s]);
