@@ -3,7 +3,7 @@
 tkern_require(nlohmann_json)
 find_package(Threads REQUIRED)
 
-set(TKERN_ONNX_CASES "" CACHE PATH "Folder of ONNX operator cases; the environment variable of this name overrides it")
+set(TKERN_ONNX_CASES "" CACHE STRING "Folders of ONNX operator cases, separated by colons; the environment variable of this name overrides it")
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc reference/*.cc)
 add_library(tkern_test_support STATIC ${support_sources})

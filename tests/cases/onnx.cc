@@ -8,22 +8,6 @@
 namespace tkern::test {
 namespace {
 
-class Onnx : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (onnx_folder().empty()) GTEST_SKIP() << "TKERN_ONNX_CASES names no folder";
-  }
-
-  static void expect_cases(const std::string& op, size_t count, void (*check)(const OnnxCase& onnx)) {
-    const std::vector<OnnxCase> cases = onnx_cases(op);
-    EXPECT_EQ(cases.size(), count);
-    for (const OnnxCase& onnx : cases) {
-      SCOPED_TRACE(onnx.name);
-      check(onnx);
-    }
-  }
-};
-
 /// [batch, head, token, dim], from that or from [batch, token, head * dim].
 Array by_head(const Array& x, double heads) {
   if (x.rank == 4) return x;

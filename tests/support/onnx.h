@@ -1,5 +1,5 @@
-// The ONNX project's operator test cases, one safetensors file each, from the folder that the environment
-// variable or the CMake variable TKERN_ONNX_CASES names.
+// The ONNX project's operator test cases, one safetensors file each, from the folders that the environment
+// variable or the CMake variable TKERN_ONNX_CASES lists, separated by colons.
 #pragma once
 
 #include <map>
@@ -13,17 +13,23 @@ namespace tkern::test {
 struct OnnxCase {
   std::string name;
   std::map<std::string, double> attributes;
+  std::map<std::string, std::string> text_attributes;
   std::map<std::string, Array> tensors;
 
   [[nodiscard]] double attribute(const std::string& key, double otherwise) const;
+  [[nodiscard]] std::string text_attribute(const std::string& key, const std::string& otherwise) const;
   /// Absent if the case has none.
   [[nodiscard]] Array input(const std::string& key) const;
   /// Within ONNX's own tolerance in f16, and a hundred times closer in f32.
   [[nodiscard]] AssertionResult matches(const Array& got, const std::string& output) const;
 };
 
-/// Empty if no folder is named.
-std::string onnx_folder();
-std::vector<OnnxCase> onnx_cases(const std::string& op);
+/// Its tests are skipped if no folder is named.
+class Onnx : public ::testing::Test {
+ protected:
+  void SetUp() override;
+  /// The folders must hold `count` cases of `op`.
+  static void expect_cases(const std::string& op, size_t count, void (*check)(const OnnxCase& onnx));
+};
 
 }  // namespace tkern::test
