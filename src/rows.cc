@@ -1,6 +1,7 @@
 #include "precompiled.h"
 #include "tkern/cpu/activation.h"
 #include "tkern/cpu/hadamard.h"
+#include "tkern/cpu/layer_norm.h"
 #include "tkern/cpu/norm.h"
 #include "tkern/cpu/prepare.h"
 #include "tkern/cpu/rope.h"
@@ -14,6 +15,8 @@ inline constexpr FormatSet kPrecompiledFormats<PrepareCall> = kKvFormats;
 
 template void run_precompiled(const TargetRequest&, const Executor&);
 template void run_precompiled(const NormCall&, const Executor&);
+template void run_precompiled(const LayerNormCall&, const Executor&);
+template void run_precompiled(const ActivationCall&, const Executor&);
 template void run_precompiled(const AddCall&, const Executor&);
 template void run_precompiled(const GateCall&, const Executor&);
 template void run_precompiled(const SoftmaxCall&, const Executor&);

@@ -20,10 +20,11 @@ struct Rows {
         sum(format, {count, kWidth}),
         y(format, {count, kWidth}),
         weight(format, {kWidth}),
+        bias(format, {kWidth}),
         cos(Format::f32, {count, kHeadSize / 2}),
         sin(Format::f32, {count, kHeadSize / 2}) {}
 
-  Array x, other, sum, y, weight, cos, sin;
+  Array x, other, sum, y, weight, bias, cos, sin;
 };
 
 /// [head, token, dim] over rows of [token, head * dim].
@@ -66,6 +67,15 @@ void add_rows() {
   });
   add_row_kernel("gated_rms_norm", 3, [](const Rows& r, const Executor& executor) {
     return tkern::gated_rms_norm(*r.x, *r.other, *r.weight, *r.y, {}, executor);
+  });
+  add_row_kernel("layer_norm", 2, [](const Rows& r, const Executor& executor) {
+    return tkern::layer_norm(*r.x, *r.weight, *r.bias, *r.y, {}, executor);
+  });
+  add_row_kernel("add_layer_norm", 4, [](const Rows& r, const Executor& executor) {
+    return tkern::add_layer_norm(*r.x, *r.other, *r.weight, *r.bias, *r.sum, *r.y, {}, executor);
+  });
+  add_row_kernel("activate_gelu_erf", 2, [](const Rows& r, const Executor& executor) {
+    return tkern::activate(*r.x, *r.y, tkern::Activation::gelu_erf, executor);
   });
   add_row_kernel("add", 3, [](const Rows& r, const Executor& executor) {
     return tkern::add(*r.x, *r.other, *r.y, executor);

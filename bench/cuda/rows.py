@@ -27,6 +27,17 @@ def add_rms_norm(
     return total, rms_norm(total, weight)
 
 
+def layer_norm(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    return functional.layer_norm(x, weight.shape, weight, bias)
+
+
+def add_layer_norm(
+    x: torch.Tensor, update: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    total = x + update
+    return total, layer_norm(total, weight, bias)
+
+
 def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
     return functional.silu(gate) * up
 
@@ -60,6 +71,14 @@ def row_work() -> Iterator[tuple[str, Kernel, Kernel, Inputs, int]]:
         yield f"rms_norm {label}", rms_norm, ours, partial(normals, x, (width,)), 4 * rows * width
         ours = partial(tkern.add_rms_norm, weight_offset=1.0)
         yield f"add_rms_norm {label}", add_rms_norm, ours, partial(normals, x, x, (width,)), 8 * rows * width
+    for rows, width in [(512, 4096), (16384, 4096), (65536, 768)]:
+        x, row, label = (rows, width), (width,), f"{rows} x {width}"
+        inputs = partial(normals, x, row, row)
+        yield f"layer_norm {label}", layer_norm, tkern.layer_norm, inputs, 4 * rows * width
+        inputs = partial(normals, x, x, row, row)
+        yield f"add_layer_norm {label}", add_layer_norm, tkern.add_layer_norm, inputs, 8 * rows * width
+    gelu = partial(tkern.activate, activation="gelu_erf")
+    yield "gelu 8192 x 14336", functional.gelu, gelu, partial(normals, (8192, 14336)), 4 * 8192 * 14336
     for rows in (1, 512, 8192):
         x = (rows, 14336)
         yield f"swiglu {rows} x 14336", swiglu, tkern.swiglu, partial(normals, x, x), 6 * rows * 14336

@@ -1,4 +1,4 @@
-// Gated activations: SwiGLU and its relatives.
+// Activations, alone or as gates: GELU, SwiGLU and their relatives.
 #pragma once
 
 #include "tkern/cpu/activation.h"
@@ -6,6 +6,16 @@
 #include "tkern/seam/rows.h"
 
 namespace tkern {
+
+/// Applies a function to each element; Activation has the formulas. clamped_silu is for gates only.
+///
+/// Shapes:   x and y are [..., width] in one format.
+/// Aliasing: `y` may be exactly `x`.
+/// Accuracy: the same bits as gated_activation with ones for `up`.
+template <class X, class Y>
+TKERN_FN Status activate(const X& x, const Y& y, Activation activation, const Executor& executor = {}) {
+  return detail::seam::activate(detail::seam::Cpu{executor}, x, y, activation);
+}
 
 /// Multiplies `up` by a function of `gate`; Activation has the formulas.
 ///

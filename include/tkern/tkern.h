@@ -6,6 +6,7 @@
 #include "tkern/attention.h"
 #include "tkern/hadamard.h"
 #include "tkern/kv_cache.h"
+#include "tkern/layer_norm.h"
 #include "tkern/layers/decoder.h"
 #include "tkern/layers/mlp.h"
 #include "tkern/linear.h"

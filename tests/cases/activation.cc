@@ -3,8 +3,9 @@
 namespace tkern::test {
 namespace {
 
-constexpr Activation kActivations[] = {Activation::silu, Activation::gelu_erf, Activation::gelu_tanh,
-                                       Activation::relu, Activation::sigmoid,  Activation::clamped_silu};
+constexpr Activation kActivations[] = {
+    Activation::silu,    Activation::gelu_erf,     Activation::gelu_tanh,  Activation::relu,
+    Activation::sigmoid, Activation::clamped_silu, Activation::quick_gelu, Activation::relu_squared};
 
 Values gated_reference(const Values& gate, const Values& up, const GateOptions& options) {
   using reference::multiply;
@@ -19,6 +20,10 @@ Values gated_reference(const Values& gate, const Values& up, const GateOptions& 
       return multiply(reference::relu(gate), up);
     case Activation::sigmoid:
       return multiply(reference::sigmoid(gate), up);
+    case Activation::quick_gelu:
+      return multiply(reference::quick_gelu(gate), up);
+    case Activation::relu_squared:
+      return multiply(multiply(reference::relu(gate), reference::relu(gate)), up);
     default:
       return reference::clamped_gate(gate, up, options.alpha, options.limit);
   }
@@ -114,7 +119,35 @@ TEST(GatedActivation, RejectsBadArguments) {
   EXPECT_REJECTED("interleaved", backend::gated_activation(gate, up, y, interleaved));
   EXPECT_REJECTED("alpha", backend::gated_activation(gate, up, y, {Activation::clamped_silu, 0.0F}));
   EXPECT_REJECTED("limit", backend::gated_activation(gate, up, y, {Activation::clamped_silu, 1.0F, -1.0F}));
-  EXPECT_REJECTED("activation", backend::gated_activation(gate, up, y, {static_cast<Activation>(6)}));
+  EXPECT_REJECTED("activation", backend::gated_activation(gate, up, y, {static_cast<Activation>(8)}));
+}
+
+TEST(Activate, HasTheBitsOfAGateOverOnes) {
+  Random random(3);
+  for (const Activation activation : kActivations) {
+    if (activation == Activation::clamped_silu) continue;
+    for (const Format format : kFloatFormats) {
+      for (const int64_t width : {1, 33, 64, 4100}) {
+        Values values = random.normal(random_rows(random, width), 4);
+        for (const double edge : {-95.0, -kInf, kInf}) values[random.integer(0, values.size() - 1)] = edge;
+        const Array x(format, values, random.layout()), y(format, x.shape(), random.layout()),
+            want(format, x.shape());
+        SCOPED_TRACE(describe(y) + ", activation " + std::to_string(static_cast<int>(activation)));
+        ASSERT_OK(backend::gated_activation(x, filled(format, x.shape(), 1), want, {activation}));
+        ASSERT_OK(backend::activate(x, y, activation));
+        ASSERT_OK(backend::activate(x, x, activation));
+        for (const Array& got : {x, y}) EXPECT_TRUE(same_bits(got, want));
+      }
+    }
+  }
+}
+
+TEST(Activate, RejectsBadArguments) {
+  const Array wide = filled(Format::f32, {2, 8}, 1), x = wide.slice(1, 0, 4), y(Format::f32, x.shape());
+  EXPECT_REJECTED("y: must have shape [2, 8]", backend::activate(wide, y, Activation::silu));
+  EXPECT_REJECTED("y: overlaps x", backend::activate(x, wide.slice(1, 2, 4), Activation::silu));
+  EXPECT_REJECTED("clamped_silu needs a gate", backend::activate(x, y, Activation::clamped_silu));
+  EXPECT_REJECTED("activation", backend::activate(x, y, static_cast<Activation>(8)));
 }
 
 }  // namespace

@@ -78,6 +78,26 @@ TEST(RmsNorm, FormsTheGainInF32) {
   EXPECT_TRUE(near(x, Values({8}, 1 + 0x1p-9), 2e-7));
 }
 
+TEST(RmsNorm, NoWeightIsAGainOfOneWhateverTheOffset) {
+  Random random(5);
+  for (const Format format : kFloatFormats) {
+    for (const int64_t width : kWidths) {
+      const Array x(format, random.normal(random_rows(random, width)), random.layout());
+      const Array ones = filled(format, {width}, 1), want(format, x.shape()), y(format, x.shape());
+      SCOPED_TRACE(describe(x));
+      ASSERT_OK(backend::rms_norm(x, ones, want));
+      ASSERT_OK(backend::rms_norm(x, {}, y, {1e-6F, 3.0F}));
+      EXPECT_TRUE(same_bits(y, want));
+      ASSERT_OK(backend::add_rms_norm(x, x, ones, {}, want));
+      ASSERT_OK(backend::add_rms_norm(x, x, {}, {}, y));
+      EXPECT_TRUE(same_bits(y, want));
+      ASSERT_OK(backend::gated_rms_norm(x, x, ones, want));
+      ASSERT_OK(backend::gated_rms_norm(x, x, {}, y));
+      EXPECT_TRUE(same_bits(y, want));
+    }
+  }
+}
+
 TEST(AddRmsNorm, HasTheBitsOfAddThenNormStoredOrNotAndInPlace) {
   Random random(3);
   for (const Format format : kFloatFormats) {

@@ -1,4 +1,5 @@
-// The 99 cases of ONNX 1.22 for these operations. They are tiny, and check conventions.
+// ONNX's cases for these operations: 99 of release 1.22, and LayerNorm's of 1.24. They are tiny, and check
+// conventions.
 #include "support/onnx.h"
 
 #include "support/backend_attention.h"
@@ -69,6 +70,17 @@ void check_norm(const OnnxCase& onnx) {
   EXPECT_TRUE(onnx.matches(y, "Y"));
 }
 
+void check_layer_norm(const OnnxCase& onnx) {
+  const Array x = onnx.input("X");
+  const Array y(x.format, x.shape());
+  const int64_t width = reference::count_of(onnx.input("W").shape());
+  const Shape rows{reference::count_of(x.shape()) / width, width};
+  ASSERT_OK(backend::layer_norm(x.reshaped(rows), onnx.input("W").reshaped({width}),
+                                onnx.input("B").reshaped({width}), y.reshaped(rows),
+                                {static_cast<float>(onnx.attribute("epsilon", 1e-5))}));
+  EXPECT_TRUE(onnx.matches(y, "Y"));
+}
+
 void check_softmax(const OnnxCase& onnx) {
   const Array x = onnx.input("x");
   const int axis = (static_cast<int>(onnx.attribute("axis", -1)) + x.rank) % x.rank;
@@ -82,13 +94,14 @@ void check_swish(const OnnxCase& onnx) {
   const Array x = onnx.input("x");
   const Array y(x.format, x.shape());
   ASSERT_EQ(onnx.attribute("alpha", 1), 1);
-  ASSERT_OK(backend::gated_activation(x, filled(x.format, x.shape(), 1), y));
+  ASSERT_OK(backend::activate(x, y, Activation::silu));
   EXPECT_TRUE(onnx.matches(y, "y"));
 }
 
 TEST_F(Onnx, AttentionCasesPass) { expect_cases("Attention", 64, check_attention); }
 TEST_F(Onnx, RotaryEmbeddingCasesPass) { expect_cases("RotaryEmbedding", 8, check_rope); }
 TEST_F(Onnx, RmsNormalizationCasesPass) { expect_cases("RMSNormalization", 19, check_norm); }
+TEST_F(Onnx, LayerNormalizationCasesPass) { expect_cases("LayerNormalization", 19, check_layer_norm); }
 TEST_F(Onnx, SoftmaxCasesPass) { expect_cases("Softmax", 7, check_softmax); }
 TEST_F(Onnx, SwishCasePasses) { expect_cases("Swish", 1, check_swish); }
 

@@ -22,24 +22,28 @@ std::vector<RowOperation> row_operations(int64_t width) {
       return backend::rope(a.with_axis(1), table, table, {}, y.with_axis(1), {pairing});
     };
   };
-  return {{"rms_norm", [weight](auto& a, auto&, auto& y) { return backend::rms_norm(a, weight, y); }},
-          {"add_rms_norm",
-           [weight](auto& a, auto& b, auto& y) { return backend::add_rms_norm(a, b, weight, {}, y); }},
-          {"add_rms_norm's sum",
-           [weight](auto& a, auto& b, auto& y) {
-             return backend::add_rms_norm(a, b, weight, y, Array(y.format, y.shape()));
-           }},
-          {"gated_rms_norm",
-           [weight](auto& a, auto& b, auto& y) { return backend::gated_rms_norm(a, b, weight, y); }},
-          {"add", [](auto& a, auto& b, auto& y) { return backend::add(a, b, y); }},
-          {"swiglu", [](auto& a, auto& b, auto& y) { return backend::swiglu(a, b, y); }},
-          {"softmax",
-           [](auto& a, auto& b, auto& y) {
-             return backend::softmax(a, y, {0.5F, b});
-           }},
-          {"rope in halves", rope(RopePairing::halves)},
-          {"rope in neighbors", rope(RopePairing::neighbors)},
-          {"hadamard", [](auto& a, auto&, auto& y) { return backend::hadamard(a, y); }}};
+  return {
+      {"rms_norm", [weight](auto& a, auto&, auto& y) { return backend::rms_norm(a, weight, y); }},
+      {"add_rms_norm",
+       [weight](auto& a, auto& b, auto& y) { return backend::add_rms_norm(a, b, weight, {}, y); }},
+      {"add_rms_norm's sum",
+       [weight](auto& a, auto& b, auto& y) {
+         return backend::add_rms_norm(a, b, weight, y, Array(y.format, y.shape()));
+       }},
+      {"gated_rms_norm",
+       [weight](auto& a, auto& b, auto& y) { return backend::gated_rms_norm(a, b, weight, y); }},
+      {"add_layer_norm",
+       [weight](auto& a, auto& b, auto& y) { return backend::add_layer_norm(a, b, weight, weight, {}, y); }},
+      {"activate", [](auto& a, auto&, auto& y) { return backend::activate(a, y, Activation::gelu_erf); }},
+      {"add", [](auto& a, auto& b, auto& y) { return backend::add(a, b, y); }},
+      {"swiglu", [](auto& a, auto& b, auto& y) { return backend::swiglu(a, b, y); }},
+      {"softmax",
+       [](auto& a, auto& b, auto& y) {
+         return backend::softmax(a, y, {0.5F, b});
+       }},
+      {"rope in halves", rope(RopePairing::halves)},
+      {"rope in neighbors", rope(RopePairing::neighbors)},
+      {"hadamard", [](auto& a, auto&, auto& y) { return backend::hadamard(a, y); }}};
 }
 
 TEST(RowOperations, HugeAndNegativeStridesGiveTheCompactBits) {

@@ -70,6 +70,8 @@ class Chain {
     TKERN_TRY(rms_norm(x, gain, y, {}, kInTurn));
     TKERN_TRY(add_rms_norm(x, y, gain, AnyView{}, y, {}, kInTurn));
     TKERN_TRY(gated_rms_norm(y, x, gain, y, {}, kInTurn));
+    TKERN_TRY(add_layer_norm(x, y, gain, {}, {}, y, {}, kInTurn));
+    TKERN_TRY(activate(y, y, Activation::gelu_tanh, kInTurn));
     TKERN_TRY(swiglu(y, x, y, kInTurn));
     TKERN_TRY(softmax(y, y, {}, kInTurn));
     TKERN_TRY(add(x, y, y, kInTurn));

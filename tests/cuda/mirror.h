@@ -13,6 +13,7 @@
 #include "support/array.h"
 #include "support/backend_arguments.h"
 #include "tkern/layers/arguments.h"
+#include "tkern/spec/layer_norm.h"
 #include "tkern/spec/merge.h"
 #include "tkern/spec/page_copy.h"
 #include "tkern/spec/page_steps.h"
@@ -61,6 +62,8 @@ class Mirror {
   int64_t operator()(int64_t number) { return number; }
   detail::CopyUnit operator()(detail::CopyUnit unit) { return unit; }
   NormOptions operator()(const NormOptions& options) { return options; }
+  LayerNormOptions operator()(const LayerNormOptions& options) { return options; }
+  Activation operator()(Activation activation) { return activation; }
   GateOptions operator()(const GateOptions& options) { return options; }
   RopeOptions operator()(const RopeOptions& options) { return options; }
   RopeConfig operator()(const RopeConfig& config) { return config; }

@@ -29,12 +29,17 @@ const tkern_norm_options* norm_options(Call& call) {
   return options;
 }
 
+/// A weight or a bias, which may be absent.
+tkern_view channel_values(Call& call, const Shape& shape) {
+  return call.between(0, 3) == 3 ? tkern_view{} : call.input(call.float_format(), {shape.back()});
+}
+
 void norms(Call& call) {
   const Shape shape = row_shape(call);
   const int32_t format = call.float_format();
   const tkern_view x = call.input(format, shape);
   const tkern_view other = call.input(format, shape);
-  const tkern_view weight = call.input(call.float_format(), {shape.back()});
+  const tkern_view weight = channel_values(call, shape);
   const tkern_view y = call.output_or_in_place(x, format, shape);
   const tkern_norm_options* options = norm_options(call);
   const tkern_executor* executor = any_executor(call);
@@ -49,12 +54,42 @@ void norms(Call& call) {
   });
 }
 
+void layer_norms(Call& call) {
+  const Shape shape = row_shape(call);
+  const int32_t format = call.float_format();
+  const bool adds = call.flag();
+  const tkern_view x = call.input(format, shape);
+  const tkern_view update = adds ? call.input(format, shape) : tkern_view{};
+  const tkern_view weight = channel_values(call, shape), bias = channel_values(call, shape);
+  const tkern_view y = call.output_or_in_place(x, format, shape);
+  const tkern_view sum = adds && call.flag() ? call.output_or_in_place(update, format, shape) : tkern_view{};
+  auto* options = call.sized(tkern_layer_norm_options_init);
+  options->eps = call.single(call.flag() ? 0.0F : 1e-5F);
+  options->weight_offset = call.single(1.0F);
+  const tkern_executor* executor = any_executor(call);
+  call.run([&] {
+    if (adds) return tkern_add_layer_norm(x, update, weight, bias, sum, y, options, executor);
+    return tkern_layer_norm(x, weight, bias, y, options, executor);
+  });
+}
+
+void activate(Call& call) {
+  const Shape shape = row_shape(call);
+  const int32_t format = call.float_format();
+  const int64_t drawn = call.between(TKERN_SILU, TKERN_RELU_SQUARED);
+  const int32_t activation = call.enumerator(drawn == TKERN_CLAMPED_SILU ? 0 : drawn);
+  const tkern_view x = call.input(format, shape);
+  const tkern_view y = call.output_or_in_place(x, format, shape);
+  const tkern_executor* executor = any_executor(call);
+  call.run([&] { return tkern_activate(x, y, activation, executor); });
+}
+
 void gates(Call& call) {
   const Shape shape = row_shape(call);
   const int32_t format = call.float_format();
   const bool fused = call.flag();
   auto* options = call.sized(tkern_gate_options_init);
-  options->activation = call.enumerator(call.between(TKERN_SILU, TKERN_CLAMPED_SILU));
+  options->activation = call.enumerator(call.between(TKERN_SILU, TKERN_RELU_SQUARED));
   options->alpha = call.single(options->alpha);
   options->limit = call.single(options->limit);
   options->interleaved = call.enumerator(fused && call.flag());
@@ -261,9 +296,9 @@ void copy_within_cache(Call& call) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t count) {
   using namespace fuzz;
-  constexpr void (*kOperations[])(Call&) = {norms,       gates, softmax, hadamard,         linear,
-                                            rope_table,  rope,  convert, write_or_prepare, copy_within_cache,
-                                            append_slots};
+  constexpr void (*kOperations[])(Call&) = {
+      norms,   layer_norms,      activate,          gates,       softmax, hadamard, linear, rope_table, rope,
+      convert, write_or_prepare, copy_within_cache, append_slots};
   Call call(bytes, count);
   kOperations[call.between(0, std::ssize(kOperations) - 1)](call);
   return 0;

@@ -51,6 +51,24 @@ Values rms_norm(const Values& x, const Values& weight, double eps, double weight
   return y;
 }
 
+Values layer_norm(const Values& x, const Values& weight, const Values& bias, double eps,
+                  double weight_offset) {
+  Values y = x;
+  const int64_t width = x.width();
+  for (int64_t start = 0; start < x.size(); start += width) {
+    double sum = 0, squares = 0;
+    for (int64_t i = 0; i < width; ++i) sum += x[start + i];
+    const double mean = sum / static_cast<double>(width);
+    for (int64_t i = 0; i < width; ++i) squares += (x[start + i] - mean) * (x[start + i] - mean);
+    const double deviation = std::sqrt(squares / static_cast<double>(width) + eps);
+    for (int64_t i = 0; i < width; ++i) {
+      const double gain = weight.present() ? weight_offset + weight[i] : 1;
+      y[start + i] = (x[start + i] - mean) / deviation * gain + (bias.present() ? bias[i] : 0);
+    }
+  }
+  return y;
+}
+
 Values silu(const Values& x) {
   return mapped(x, [](double g) { return weighted(g, logistic(g)); });
 }
@@ -64,6 +82,10 @@ Values gelu_tanh(const Values& x) {
   return mapped(x, [](double g) {
     return weighted(g, logistic(2 * std::sqrt(2 / M_PI) * (g + 0.044715 * g * g * g)));
   });
+}
+
+Values quick_gelu(const Values& x) {
+  return mapped(x, [](double g) { return weighted(g, logistic(1.702 * g)); });
 }
 
 Values relu(const Values& x) {

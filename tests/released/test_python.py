@@ -38,9 +38,12 @@ def parameters(function):
 def test_a_function_still_takes_its_released_arguments(name, released):
     positional, keywords = parameters(operator.attrgetter(name)(tkern))
     old_positional, _, old_keywords = (part.split() for part in released.partition("|"))
-    assert positional[: len(old_positional)] == old_positional
+    kept = positional[: len(old_positional)]
+    assert len(kept) == len(old_positional)
+    for old, new in zip(old_positional, kept, strict=True):
+        assert old in (new, new.partition("=")[0])  # A required parameter may gain a default.
     assert set(old_keywords) <= {*positional, *keywords}
-    added = {*positional, *keywords} - {*old_positional, *old_keywords}
+    added = {*positional, *keywords} - {*kept, *old_keywords}
     assert all("=" in text or text.startswith("*") for text in added)
 
 

@@ -40,6 +40,21 @@ Status add(const ConstAnyView& x, const ConstAnyView& update, const AnyView& sum
   return TKERN_RUN(add, x, update, sum);
 }
 
+Status layer_norm(const ConstAnyView& x, const ConstAnyView& weight, const ConstAnyView& bias,
+                  const AnyView& y, const LayerNormOptions& options) {
+  return TKERN_RUN(layer_norm, x, weight, bias, y, options);
+}
+
+Status add_layer_norm(const ConstAnyView& x, const ConstAnyView& update, const ConstAnyView& weight,
+                      const ConstAnyView& bias, const AnyView& sum, const AnyView& y,
+                      const LayerNormOptions& options) {
+  return TKERN_RUN(add_layer_norm, x, update, weight, bias, sum, y, options);
+}
+
+Status activate(const ConstAnyView& x, const AnyView& y, Activation activation) {
+  return TKERN_RUN(activate, x, y, activation);
+}
+
 Status gated_activation(const ConstAnyView& gate, const ConstAnyView& up, const AnyView& y,
                         const GateOptions& options) {
   return TKERN_RUN(gated_activation, gate, up, y, options);

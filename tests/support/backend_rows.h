@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tkern/spec/activation.h"
+#include "tkern/spec/layer_norm.h"
 #include "tkern/spec/linear.h"
 #include "tkern/spec/norm.h"
 #include "tkern/spec/prepare.h"
@@ -18,6 +19,13 @@ Status gated_rms_norm(const ConstAnyView& x, const ConstAnyView& gate, const Con
                       const AnyView& y, const NormOptions& options = {});
 Status add(const ConstAnyView& x, const ConstAnyView& update, const AnyView& sum);
 
+Status layer_norm(const ConstAnyView& x, const ConstAnyView& weight, const ConstAnyView& bias,
+                  const AnyView& y, const LayerNormOptions& options = {});
+Status add_layer_norm(const ConstAnyView& x, const ConstAnyView& update, const ConstAnyView& weight,
+                      const ConstAnyView& bias, const AnyView& sum, const AnyView& y,
+                      const LayerNormOptions& options = {});
+
+Status activate(const ConstAnyView& x, const AnyView& y, Activation activation);
 Status gated_activation(const ConstAnyView& gate, const ConstAnyView& up, const AnyView& y,
                         const GateOptions& options = {});
 /// The form of gated_activation that takes one tensor.

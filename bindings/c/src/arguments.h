@@ -73,6 +73,7 @@ inline Status translate(const tkern_pages& given, detail::Pages& pages) {
   return {};
 }
 
+Status translate(const tkern_layer_norm_options& given, LayerNormOptions& options);
 Status translate(const tkern_gate_options& given, GateOptions& options);
 Status translate(const tkern_softmax_options& given, SoftmaxOptions& options);
 Status translate(const tkern_rope_config& given, RopeConfig& config);

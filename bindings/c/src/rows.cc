@@ -2,6 +2,11 @@
 
 namespace tkern::c {
 
+Status translate(const tkern_layer_norm_options& given, LayerNormOptions& options) {
+  options = {given.eps, given.weight_offset};
+  return {};
+}
+
 Status translate(const tkern_gate_options& given, GateOptions& options) {
   options = {static_cast<Activation>(given.activation), given.alpha, given.limit, given.interleaved != 0};
   return {};
@@ -76,6 +81,33 @@ tkern_status tkern_gated_rms_norm(tkern_view x, tkern_view gate, tkern_view weig
 tkern_status tkern_add(tkern_view x, tkern_view update, tkern_view sum, const tkern_executor* executor) {
   return call(executor,
               [&](const auto& backend) { return seam::add(backend, from(x), from(update), from(sum)); });
+}
+
+void tkern_layer_norm_options_init(tkern_layer_norm_options* options, size_t size) {
+  const LayerNormOptions defaults;
+  init(options, size, {0, defaults.eps, defaults.weight_offset});
+}
+
+tkern_status tkern_layer_norm(tkern_view x, tkern_view weight, tkern_view bias, tkern_view y,
+                              const tkern_layer_norm_options* options, const tkern_executor* executor) {
+  return call<LayerNormOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::layer_norm(backend, from(x), from(weight), from(bias), from(y), settings);
+  });
+}
+
+tkern_status tkern_add_layer_norm(tkern_view x, tkern_view update, tkern_view weight, tkern_view bias,
+                                  tkern_view sum, tkern_view y, const tkern_layer_norm_options* options,
+                                  const tkern_executor* executor) {
+  return call<LayerNormOptions>(options, executor, [&](const auto& settings, const auto& backend) {
+    return seam::add_layer_norm(backend, from(x), from(update), from(weight), from(bias), from(sum), from(y),
+                                settings);
+  });
+}
+
+tkern_status tkern_activate(tkern_view x, tkern_view y, int32_t activation, const tkern_executor* executor) {
+  return call(executor, [&](const auto& backend) {
+    return seam::activate(backend, from(x), from(y), static_cast<Activation>(activation));
+  });
 }
 
 void tkern_gate_options_init(tkern_gate_options* options, size_t size) {

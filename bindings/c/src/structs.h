@@ -20,6 +20,7 @@ inline constexpr size_t kFirstSize = Struct::no_first_size_is_declared;
 // NOLINTBEGIN(bugprone-sizeof-expression): some of these fields are pointers
 TKERN_FIRST_ENDED_WITH(tkern_executor, reserved);
 TKERN_FIRST_ENDED_WITH(tkern_norm_options, weight_offset);
+TKERN_FIRST_ENDED_WITH(tkern_layer_norm_options, weight_offset);
 TKERN_FIRST_ENDED_WITH(tkern_gate_options, interleaved);
 TKERN_FIRST_ENDED_WITH(tkern_softmax_options, mask);
 TKERN_FIRST_ENDED_WITH(tkern_rope_config, long_factors);

@@ -16,10 +16,27 @@ TEST(CRows, NormsMatchCpp) {
   EXPECT_SAME(tkern_add(x.c, other.c, y.c, nullptr), add(x.cpp, other.cpp, y.cpp), &y);
 }
 
+TEST(CRows, LayerNormsAndNormsWithoutAWeightMatchCpp) {
+  Array x(3, 33), other(3, 33), weight(33), bias(33), sum(3, 33), y(3, 33);
+  auto options = initialized(tkern_layer_norm_options_init);
+  EXPECT_SAME(tkern_layer_norm(x.c, {}, {}, y.c, &options, nullptr), layer_norm(x.cpp, {}, {}, y.cpp), &y);
+  options.eps = 0.25F, options.weight_offset = 1.0F;
+  const LayerNormOptions same{0.25F, 1.0F};
+  EXPECT_SAME(tkern_layer_norm(x.c, weight.c, bias.c, y.c, &options, nullptr),
+              layer_norm(x.cpp, weight.cpp, bias.cpp, y.cpp, same), &y);
+  EXPECT_SAME(tkern_add_layer_norm(x.c, other.c, weight.c, bias.c, sum.c, y.c, &options, nullptr),
+              add_layer_norm(x.cpp, other.cpp, weight.cpp, bias.cpp, sum.cpp, y.cpp, same), &sum, &y);
+  EXPECT_SAME(tkern_rms_norm(x.c, {}, y.c, nullptr, nullptr), rms_norm(x.cpp, {}, y.cpp), &y);
+}
+
 TEST(CRows, GatesMatchCpp) {
   Array gate(3, 33), up(3, 33), fused(3, 66), y(3, 33);
   EXPECT_SAME(tkern_swiglu(gate.c, up.c, y.c, nullptr), swiglu(gate.cpp, up.cpp, y.cpp), &y);
   EXPECT_SAME(tkern_swiglu(fused.c, {}, y.c, nullptr), swiglu(fused.cpp, y.cpp), &y);
+  EXPECT_SAME(tkern_activate(gate.c, y.c, TKERN_QUICK_GELU, nullptr),
+              activate(gate.cpp, y.cpp, Activation::quick_gelu), &y);
+  EXPECT_SAME(tkern_activate(gate.c, y.c, TKERN_RELU_SQUARED, nullptr),
+              activate(gate.cpp, y.cpp, Activation::relu_squared), &y);
   auto options = initialized(tkern_gate_options_init);
   options.activation = TKERN_CLAMPED_SILU;
   EXPECT_SAME(tkern_gated_activation(gate.c, up.c, y.c, &options, nullptr),

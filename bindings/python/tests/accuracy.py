@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch.nn.functional import silu
+from torch.nn.functional import gelu, layer_norm, silu
 
 import tkern
 
@@ -32,6 +32,15 @@ class Plain:
 
     def gated_rms_norm(self, x, gate, weight):
         return self.rms_norm(x, weight) * silu(gate)
+
+    def layer_norm(self, x, weight, bias):
+        return layer_norm(x, x.shape[-1:], weight, bias)
+
+    def add_layer_norm(self, x, update, weight, bias):
+        return x + update, self.layer_norm(self.stored(x + update), weight, bias)
+
+    def activate(self, x):
+        return gelu(x)
 
     def swiglu(self, x):
         return silu(x[:, :50]) * x[:, 50:]
@@ -146,6 +155,9 @@ CALLS = {
     "rms_norm": (tkern.rms_norm, [(3, 100), (100,)]),
     "add_rms_norm": (tkern.add_rms_norm, [(3, 128), (3, 128), (128,)]),
     "gated_rms_norm": (tkern.gated_rms_norm, [(3, 128), (3, 128), (128,)]),
+    "layer_norm": (tkern.layer_norm, [(3, 100), (100,), (100,)]),
+    "add_layer_norm": (tkern.add_layer_norm, [(3, 128), (3, 128), (128,), (128,)]),
+    "activate": (lambda x: tkern.activate(x, "gelu_erf"), [(3, 100)]),
     "swiglu": (tkern.swiglu, [(3, 100)]),
     "softmax": (tkern.softmax, [(2, 3, 100), (3, 100)]),
     "hadamard": (tkern.hadamard, [(3, 64)]),

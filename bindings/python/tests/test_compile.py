@@ -14,6 +14,8 @@ def layer(x, weight, projection, v_pages):
     positions = torch.arange(tokens)
     total, x = tkern.add_rms_norm(x, tkern.rms_norm(x, weight), weight)
     x = tkern.gated_rms_norm(tkern.hadamard(x), tkern.softmax(total, causal=True), weight)
+    x = tkern.gated_rms_norm(*tkern.add_rms_norm(x, tkern.rms_norm(total)))
+    x = tkern.activate(tkern.add_layer_norm(x, tkern.layer_norm(total), weight, weight)[1], "gelu_erf")
     q, k, v = tkern.linear(x, projection).view(tokens, 4, 32).split([2, 1, 1], dim=1)
     cos, sin = tkern.rope_table(32, positions, scaling={"rope_type": "linear", "factor": 2.0})
     k_pages = tkern.quantize(torch.zeros_like(v_pages), "fp8_e4m3", scale=0.5)

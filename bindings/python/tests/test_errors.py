@@ -18,7 +18,9 @@ unaligned = np.zeros(33, np.uint8)[1:].view(np.float32)
 # The argument that must be named, a phrase of the cause, and the call.
 MISTAKES = [
     ("x", "not list", lambda: tkern.rms_norm([1.0], weight)),
-    ("weight", "not NoneType", lambda: tkern.rms_norm(x, None)),
+    ("update", "not NoneType", lambda: tkern.add_rms_norm(x, None, weight)),
+    ("bias", "shape", lambda: tkern.layer_norm(x, weight, random(7))),
+    ("activation", "needs a gate", lambda: tkern.activate(x, "clamped_silu")),
     ("x", "float64", lambda: tkern.rms_norm(x.astype(float), weight)),
     ("x", "float64", lambda: tkern.rms_norm(torch.ones(8, dtype=torch.float64), weight)),
     ("weight", ">f4", lambda: tkern.rms_norm(x, weight.astype(">f4"))),

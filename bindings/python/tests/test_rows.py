@@ -45,6 +45,8 @@ ACTIVATIONS = {
     "gelu_tanh": lambda g, u: g * (1 + np.tanh((2 / np.pi) ** 0.5 * (g + 0.044715 * g**3))) / 2 * u,
     "relu": lambda g, u: np.maximum(g, 0) * u,
     "sigmoid": lambda g, u: sigmoid(g) * u,
+    "quick_gelu": lambda g, u: g * sigmoid(1.702 * g) * u,
+    "relu_squared": lambda g, u: np.maximum(g, 0) ** 2 * u,
     "clamped_silu": lambda g, u: np.minimum(g, 1) * sigmoid(1.5 * np.minimum(g, 1)) * (np.clip(u, -1, 1) + 1),
 }
 
@@ -54,6 +56,26 @@ def test_each_activation_name_selects_its_formula(name):
     both = random(5, 66)
     actual = tkern.gated_activation(both, activation=name, alpha=1.5, limit=1.0, interleaved=True)
     assert_close(actual, ACTIVATIONS[name](wide(both[:, ::2]), wide(both[:, 1::2])))
+
+
+@pytest.mark.parametrize("name", [name for name in ACTIVATIONS if name != "clamped_silu"])
+def test_each_activation_works_without_a_gate(name):
+    x = random(5, 33)
+    assert_close(tkern.activate(x, name), ACTIVATIONS[name](wide(x), 1))
+
+
+def test_the_norms_without_a_weight_have_a_gain_of_one():
+    x, other, ones = random(3, 40), random(3, 40), np.ones(40, np.float32)
+    np.testing.assert_array_equal(tkern.rms_norm(x, eps=0.5), tkern.rms_norm(x, ones, eps=0.5))
+    np.testing.assert_array_equal(tkern.add_rms_norm(x, other), tkern.add_rms_norm(x, other, ones))
+    np.testing.assert_array_equal(tkern.gated_rms_norm(x, other), tkern.gated_rms_norm(x, other, ones))
+    np.testing.assert_array_equal(tkern.layer_norm(x), tkern.layer_norm(x, ones))
+
+
+def test_layer_norm_is_pytorchs_in_float64_even_with_a_large_mean():
+    x, weight, bias = torch.randn(3, 100) + 1e6, torch.randn(100), torch.randn(100)
+    expected = torch.layer_norm(x.double(), (100,), weight.double() + 1, bias.double(), 0.5)
+    assert_close(tkern.layer_norm(x, weight, bias, eps=0.5, weight_offset=1.0), expected.numpy())
 
 
 def test_softmax_combines_causal_and_boolean_masks():

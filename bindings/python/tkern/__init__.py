@@ -33,17 +33,30 @@ from ._formats import dequantize, quantize
 from ._merge import merge_attention
 from ._quantized import FORMATS, Quantized, row_bytes
 from ._rope import rope, rope_qk, rope_table
-from ._rows import add_rms_norm, gated_activation, gated_rms_norm, hadamard, linear, rms_norm, softmax, swiglu
+from ._rows import (
+    activate,
+    add_layer_norm,
+    add_rms_norm,
+    gated_activation,
+    gated_rms_norm,
+    hadamard,
+    layer_norm,
+    linear,
+    rms_norm,
+    softmax,
+    swiglu,
+)
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "FORMATS", "Block", "BlockList", "PageList", "Quantized", "Trace", "add_rms_norm", "append_slots",
-    "attention", "block_attention", "built_with_cuda", "copy_pages", "copy_slots", "decode_step",
-    "dequantize", "gated_activation", "gated_rms_norm", "get_num_threads", "hadamard", "linear",
-    "merge_attention", "mix_pages", "paged_attention", "prepare_attention", "quantize", "ragged_attention",
-    "rms_norm", "rope", "rope_qk", "rope_table", "row_bytes", "score_pages", "set_num_threads",
-    "set_simd_target", "simd_target", "softmax", "swiglu", "write_kv",
+    "FORMATS", "Block", "BlockList", "PageList", "Quantized", "Trace", "activate", "add_layer_norm",
+    "add_rms_norm", "append_slots", "attention", "block_attention", "built_with_cuda", "copy_pages",
+    "copy_slots", "decode_step", "dequantize", "gated_activation", "gated_rms_norm", "get_num_threads",
+    "hadamard", "layer_norm", "linear", "merge_attention", "mix_pages", "paged_attention",
+    "prepare_attention", "quantize", "ragged_attention", "rms_norm", "rope", "rope_qk", "rope_table",
+    "row_bytes", "score_pages", "set_num_threads", "set_simd_target", "simd_target", "softmax", "swiglu",
+    "write_kv",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

@@ -5,23 +5,33 @@ from typing import Literal, TypeAlias
 from ._arrays import Array, ArrayT, as_pair, shape_of
 from ._library import library_of
 
-Activation: TypeAlias = Literal["silu", "gelu_erf", "gelu_tanh", "relu", "sigmoid", "clamped_silu"]
+Activation: TypeAlias = Literal[
+    "silu", "gelu_erf", "gelu_tanh", "relu", "sigmoid", "clamped_silu", "quick_gelu", "relu_squared"
+]
 
 
 def rms_norm(
-    x: ArrayT, weight: Array, *, eps: float = 1e-6, weight_offset: float = 0.0, out: ArrayT | None = None
+    x: ArrayT,
+    weight: Array | None = None,
+    *,
+    eps: float = 1e-6,
+    weight_offset: float = 0.0,
+    out: ArrayT | None = None,
 ) -> ArrayT:
-    """x / sqrt(mean(x^2) + eps) * (weight_offset + weight), over the last axis."""
+    """x / sqrt(mean(x^2) + eps) * (weight_offset + weight), over the last axis. No weight is a gain of 1."""
     library = library_of(x, "x")
     y: ArrayT = library.empty_like(x) if out is None else out
-    library.kernels(x).rms_norm(x, weight, y, eps, weight_offset)
+    if weight is None:
+        library.kernels(x).unweighted_rms_norm(x, y, eps, weight_offset)
+    else:
+        library.kernels(x).rms_norm(x, weight, y, eps, weight_offset)
     return y
 
 
 def add_rms_norm(
     x: ArrayT,
     update: Array,
-    weight: Array,
+    weight: Array | None = None,
     *,
     eps: float = 1e-6,
     weight_offset: float = 0.0,
@@ -30,14 +40,17 @@ def add_rms_norm(
     """x + update and its rms_norm, in one pass. With out=(None, normed) the sum is not stored."""
     library = library_of(x, "x")
     total, y = (library.empty_like(x), library.empty_like(x)) if out is None else as_pair(out)
-    library.kernels(x).add_rms_norm(x, update, weight, total, y, eps, weight_offset)
+    if weight is None:
+        library.kernels(x).unweighted_add_rms_norm(x, update, total, y, eps, weight_offset)
+    else:
+        library.kernels(x).add_rms_norm(x, update, weight, total, y, eps, weight_offset)
     return total, y
 
 
 def gated_rms_norm(
     x: ArrayT,
     gate: Array,
-    weight: Array,
+    weight: Array | None = None,
     *,
     eps: float = 1e-6,
     weight_offset: float = 0.0,
@@ -46,7 +59,54 @@ def gated_rms_norm(
     """rms_norm(x, weight) * silu(gate)."""
     library = library_of(x, "x")
     y: ArrayT = library.empty_like(x) if out is None else out
-    library.kernels(x).gated_rms_norm(x, gate, weight, y, eps, weight_offset)
+    if weight is None:
+        library.kernels(x).unweighted_gated_rms_norm(x, gate, y, eps, weight_offset)
+    else:
+        library.kernels(x).gated_rms_norm(x, gate, weight, y, eps, weight_offset)
+    return y
+
+
+def layer_norm(
+    x: ArrayT,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    weight_offset: float = 0.0,
+    out: ArrayT | None = None,
+) -> ArrayT:
+    """(x - mean) / sqrt(variance + eps) * (weight_offset + weight) + bias, over the last axis.
+
+    No weight is a gain of 1. It stays right however large the mean is beside the deviation.
+    """
+    library = library_of(x, "x")
+    y: ArrayT = library.empty_like(x) if out is None else out
+    library.kernels(x).layer_norm(x, weight, bias, y, eps, weight_offset)
+    return y
+
+
+def add_layer_norm(
+    x: ArrayT,
+    update: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    weight_offset: float = 0.0,
+    out: tuple[ArrayT | None, ArrayT] | None = None,
+) -> tuple[ArrayT, ArrayT]:
+    """x + update and its layer_norm, in one pass. With out=(None, normed) the sum is not stored."""
+    library = library_of(x, "x")
+    total, y = (library.empty_like(x), library.empty_like(x)) if out is None else as_pair(out)
+    library.kernels(x).add_layer_norm(x, update, weight, bias, total, y, eps, weight_offset)
+    return total, y
+
+
+def activate(x: ArrayT, activation: Activation, *, out: ArrayT | None = None) -> ArrayT:
+    """activation(x), with no gate: silu, gelu_erf, gelu_tanh, quick_gelu, relu, relu_squared or sigmoid."""
+    library = library_of(x, "x")
+    y: ArrayT = library.empty_like(x) if out is None else out
+    library.kernels(x).activate(x, y, activation)
     return y
 
 

@@ -13,7 +13,11 @@ from torch.utils._pytree import tree_map
 from ._quantized import Quantized
 
 # These treat every leading axis alike, so vmap's can be one more.
-_ROW_OPS = ("rms_norm", "add_rms_norm", "gated_rms_norm", "gated_activation", "hadamard", "linear")
+_ROW_OPS = (
+    "rms_norm", "add_rms_norm", "gated_rms_norm", "unweighted_rms_norm", "unweighted_add_rms_norm",
+    "unweighted_gated_rms_norm", "layer_norm", "add_layer_norm", "activate", "gated_activation", "hadamard",
+    "linear",
+)  # fmt: skip
 _SHARED_BY_ROWS = ("weight", "bias")
 _MAX_RANK = 4
 

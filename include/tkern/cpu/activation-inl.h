@@ -1,17 +1,58 @@
-// The gated activations.
+// The activations, alone and gated.
+
+template <Activation Kind, class X>
+HWY_INLINE X activated(const X& x) {
+  if constexpr (Kind == Activation::silu) {
+    return silu_of(x);
+  } else if constexpr (Kind == Activation::gelu_erf) {
+    return gelu_erf_of(x);
+  } else if constexpr (Kind == Activation::gelu_tanh) {
+    return gelu_tanh_of(x);
+  } else if constexpr (Kind == Activation::relu) {
+    return relu_of(x);
+  } else if constexpr (Kind == Activation::sigmoid) {
+    return times_sigmoid(lockstep([](Vec /*value*/) TKERN_VECTOR_LAMBDA { return splat(1.0F); }, x), x);
+  } else if constexpr (Kind == Activation::quick_gelu) {
+    return times_sigmoid(x, product(x, splat(kQuickGeluSlope)));
+  } else {
+    static_assert(Kind == Activation::relu_squared);
+    return product(relu_of(x), relu_of(x));
+  }
+}
+
+template <Format F, Activation Kind>
+HWY_NOINLINE void activate_piece(const Byte* x, OutputRow y, int64_t count) {
+  for_each_batch(0, count,
+                 [&](auto at) TKERN_VECTOR_LAMBDA { store<F>(activated<Kind>(load<F>(x, at)), y, at); });
+}
+
+/// In the order of Activation.
+template <Format F>
+inline constexpr void (*kActivatePieces[])(const Byte*, OutputRow, int64_t) = {
+    activate_piece<F, Activation::silu>,       activate_piece<F, Activation::gelu_erf>,
+    activate_piece<F, Activation::gelu_tanh>,  activate_piece<F, Activation::relu>,
+    activate_piece<F, Activation::sigmoid>,    nullptr,
+    activate_piece<F, Activation::quick_gelu>, activate_piece<F, Activation::relu_squared>};
+
+template <FormatSet Activations, FormatSet Unused>
+void run_kernel(Target, Formats<Activations, Unused>, const ActivationCall& call, const Executor& executor) {
+  const bool streamed = should_stream(call.y, call.x, call.x);
+  const auto piece = with_format<Activations>(call.y.format, [&](auto format) {
+    return kActivatePieces<decltype(format)::value>[static_cast<int>(call.activation)];
+  });
+  for_each_piece(executor, call.y, kRowGrain / 2, streamed,
+                 [&](RowIndex at, int64_t first, int64_t count) HWY_ATTR {
+                   const int64_t offset = first * stride_unit(call.y.format);
+                   piece(row_at(call.x, at) + offset, {row_at(call.y, at) + offset, streamed}, count);
+                 });
+}
 
 template <Activation Kind, class X>
 HWY_INLINE X gated_value(const X& gate, const X& up, Vec alpha, Vec limit) {
-  if constexpr (Kind == Activation::silu) {
-    return product(silu_of(gate), up);
-  } else if constexpr (Kind == Activation::gelu_erf) {
-    return product(gelu_erf_of(gate), up);
-  } else if constexpr (Kind == Activation::gelu_tanh) {
-    return product(gelu_tanh_of(gate), up);
-  } else if constexpr (Kind == Activation::relu) {
-    return product(relu_of(gate), up);
-  } else if constexpr (Kind == Activation::sigmoid) {
+  if constexpr (Kind == Activation::sigmoid) {
     return times_sigmoid(up, gate);
+  } else if constexpr (Kind != Activation::clamped_silu) {
+    return product(activated<Kind>(gate), up);
   } else {
     const auto with_sign = [](Vec magnitude, Vec sign)
                                TKERN_VECTOR_LAMBDA { return hn::CopySignToAbs(magnitude, sign); };
@@ -35,9 +76,10 @@ using GatePiece = void (*)(const Byte*, const Byte*, OutputRow, int64_t, const G
 /// In the order of Activation.
 template <Format F>
 inline constexpr GatePiece kGatePieces[] = {
-    gate_piece<F, Activation::silu>,      gate_piece<F, Activation::gelu_erf>,
-    gate_piece<F, Activation::gelu_tanh>, gate_piece<F, Activation::relu>,
-    gate_piece<F, Activation::sigmoid>,   gate_piece<F, Activation::clamped_silu>};
+    gate_piece<F, Activation::silu>,       gate_piece<F, Activation::gelu_erf>,
+    gate_piece<F, Activation::gelu_tanh>,  gate_piece<F, Activation::relu>,
+    gate_piece<F, Activation::sigmoid>,    gate_piece<F, Activation::clamped_silu>,
+    gate_piece<F, Activation::quick_gelu>, gate_piece<F, Activation::relu_squared>};
 
 /// Separates `count` (gate, up) pairs on the stack, and gates those.
 template <Format F>

@@ -59,13 +59,16 @@ HWY_NOINLINE NormFactors norm_factors(const Byte* x, int64_t width, float eps) {
 }
 
 /// The rows `ahead` are prefetched while this one is written.
-struct NormRow {
+template <class Factors>
+struct MeasuredRow {
   const Byte* x;
   const Byte* gate;
   OutputRow y;
   const Byte* ahead[2];
-  NormFactors factors;
+  Factors factors;
 };
+
+using NormRow = MeasuredRow<NormFactors>;
 
 template <Format F, Format W, bool Gated>
 HWY_NOINLINE void scale_row(const NormRow& rows, const Byte* weight, int64_t width, float weight_offset) {
@@ -78,17 +81,23 @@ HWY_NOINLINE void scale_row(const NormRow& rows, const Byte* weight, int64_t wid
     if (row.ahead[1] != nullptr) prefetch<F>(row.ahead[1], at);
     auto values = load<F>(row.x, at);
     if (HWY_UNLIKELY(is_rescaled)) values = product(values, first);
-    values = product(product(values, second), plus(load<W>(weight, at), offset));
+    values = product(values, second);
+    if (HWY_LIKELY(weight != nullptr)) values = product(values, plus(load<W>(weight, at), offset));
     if constexpr (Gated) values = product(values, silu_of(load<F>(row.gate, at)));
     store<F>(values, row.y, at);
   });
 }
 
-/// The steps of a norm, for one pair of formats.
+/// The steps of RMSNorm, for one pair of formats.
 struct NormSteps {
+  using Row = NormRow;
   void (*add)(const Byte*, const Byte*, OutputRow, Byte*, int64_t, int64_t);
   NormFactors (*measure)(const Byte*, int64_t, float);
   void (*scale)(const NormRow&, const Byte*, int64_t, float);
+
+  HWY_INLINE void write(const Row& row, const NormCall& call) const {
+    scale(row, call.weight.data, call.x.width(), call.options.weight_offset);
+  }
 };
 
 template <FormatSet Activations, FormatSet Weights, bool Gated>
@@ -109,8 +118,8 @@ inline constexpr int64_t kNormGroupBytes = 4096;
 /// A sum that is streamed or not stored is kept on the stack if it fits in this many bytes, and else in y.
 inline constexpr int64_t kKeptSumBytes = 32768;
 
-HWY_MAYBE_UNUSED HWY_NOINLINE void normalize_rows(const NormCall& call, const NormSteps& steps, int64_t begin,
-                                                  int64_t end) {
+template <class Steps>
+HWY_NOINLINE void normalize_rows(const NormCall& call, const Steps& steps, int64_t begin, int64_t end) {
   HWY_ALIGN Byte kept[kKeptSumBytes];
   const int64_t width = call.x.width(), bytes = row_bytes(call.x.format, width);
   const Tensor& other = call.update.present() ? call.update : call.gate;
@@ -122,7 +131,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void normalize_rows(const NormCall& call, const No
   RowIndex at = row_index(call.x, begin);
   RowIndex ahead = row_index(call.x, min_of(begin + group, end - 1));
   for (; begin < end; begin += group) {
-    NormRow rows[kNormGroup];
+    typename Steps::Row rows[kNormGroup];
     const int64_t count = min_of(end - begin, group);
     for (int64_t i = 0; i < count; ++i, at = next_row(call.x, at), ahead = next_row(call.x, ahead)) {
       const Byte* x = row_at(call.x, at);
@@ -140,8 +149,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void normalize_rows(const NormCall& call, const No
                  {row_at(call.x, ahead), row_at(other, ahead)},
                  steps.measure(x, width, call.options.eps)};
     }
-    for (int64_t i = 0; i < count; ++i)
-      steps.scale(rows[i], call.weight.data, width, call.options.weight_offset);
+    for (int64_t i = 0; i < count; ++i) steps.write(rows[i], call);
   }
   finish_streaming(stream_sum || stream_y);
 }

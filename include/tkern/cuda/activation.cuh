@@ -1,4 +1,4 @@
-// Gated activations, with the contracts of tkern/activation.h.
+// Activations, alone or as gates, with the contracts of tkern/activation.h.
 #pragma once
 
 #include "tkern/cuda/device/backend.h"
@@ -9,6 +9,11 @@
 #endif
 
 namespace tkern::cuda {
+
+template <class X, class Y>
+TKERN_FN Status activate(const X& x, const Y& y, Activation activation, cudaStream_t stream = nullptr) {
+  return detail::seam::activate(detail::seam::Cuda{stream}, x, y, activation);
+}
 
 template <class Gate, class Up, class Y, detail::IfOutput<Y> = 0>
 TKERN_FN Status gated_activation(const Gate& gate, const Up& up, const Y& y, const GateOptions& options = {},

@@ -11,6 +11,7 @@
 #include "tkern/cuda/checks.h"
 #include "tkern/cuda/hadamard.cuh"
 #include "tkern/cuda/kv_cache.cuh"
+#include "tkern/cuda/layer_norm.cuh"
 #include "tkern/cuda/merge.cuh"
 #include "tkern/cuda/norm.cuh"
 #include "tkern/cuda/page_cache.h"

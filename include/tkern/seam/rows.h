@@ -5,6 +5,7 @@
 #include "tkern/seam/views.h"
 #include "tkern/spec/activation.h"
 #include "tkern/spec/hadamard.h"
+#include "tkern/spec/layer_norm.h"
 #include "tkern/spec/linear.h"
 #include "tkern/spec/norm.h"
 #include "tkern/spec/softmax.h"
@@ -48,6 +49,30 @@ TKERN_FN Status gated_rms_norm(const Backend& backend, const X& x, const Gate& g
   return submit<RowFormats<floats_of<X, Gate, Y>, floats_of<Weight>>>(backend, call);
 }
 
+template <class Backend, class X, class Y>
+TKERN_FN Status layer_norm(const Backend& backend, const X& x, const ConstAnyView& weight,
+                           const ConstAnyView& bias, const Y& y, const LayerNormOptions& options) {
+  TKERN_INPUT_RANKS(x, kFloatFormats, 1, 4);
+  TKERN_OUTPUT_LIKE(y, x);
+  LayerNormCall call;
+  TKERN_TRY(
+      make_layer_norm_call({input(x), {}, {}, weight, {}, output(y)}, bias, options, NormKind::plain, call));
+  return submit<RowFormats<floats_of<X, Y>>>(backend, call);
+}
+
+template <class Backend, class X, class Update, class Y>
+TKERN_FN Status add_layer_norm(const Backend& backend, const X& x, const Update& update,
+                               const ConstAnyView& weight, const ConstAnyView& bias, const AnyView& sum,
+                               const Y& y, const LayerNormOptions& options) {
+  TKERN_INPUT_RANKS(x, kFloatFormats, 1, 4);
+  TKERN_INPUT_LIKE(update, x);
+  TKERN_OUTPUT_LIKE(y, x);
+  LayerNormCall call;
+  TKERN_TRY(make_layer_norm_call({input(x), input(update), {}, weight, sum, output(y)}, bias, options,
+                                 NormKind::add, call));
+  return submit<RowFormats<floats_of<X, Update, Y>>>(backend, call);
+}
+
 template <class Backend, class X, class Update, class Sum>
 TKERN_FN Status add(const Backend& backend, const X& x, const Update& update, const Sum& sum) {
   TKERN_INPUT_RANKS(x, kFloatFormats, 1, 4);
@@ -56,6 +81,15 @@ TKERN_FN Status add(const Backend& backend, const X& x, const Update& update, co
   AddCall call;
   TKERN_TRY(make_add_call(input(x), input(update), output(sum), call));
   return submit<RowFormats<floats_of<X, Update, Sum>>>(backend, call);
+}
+
+template <class Backend, class X, class Y>
+TKERN_FN Status activate(const Backend& backend, const X& x, const Y& y, Activation activation) {
+  TKERN_INPUT_RANKS(x, kFloatFormats, 1, 4);
+  TKERN_OUTPUT_LIKE(y, x);
+  ActivationCall call;
+  TKERN_TRY(make_activation_call(input(x), output(y), activation, call));
+  return submit<RowFormats<floats_of<X, Y>>>(backend, call);
 }
 
 template <class Backend, class Gate, class Up, class Y>

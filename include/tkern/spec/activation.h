@@ -1,4 +1,4 @@
-// Options and argument checks of the gated activations.
+// Options and argument checks of the activations.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace tkern {
 
-/// What is made of a gate g and its partner u. The numbers are permanent.
+/// What is made of a gate g and its partner u, which is 1 in `activate`. The numbers are permanent.
 enum class Activation : int32_t {
   silu = 0,       ///< g * sigmoid(g) * u
   gelu_erf = 1,   ///< g * (1 + erf(g / sqrt 2)) / 2 * u
@@ -19,6 +19,8 @@ enum class Activation : int32_t {
   sigmoid = 4,    ///< sigmoid(g) * u
   /// gpt-oss: with x = min(g, limit), x * sigmoid(alpha * x) * (clamp(u, -limit, limit) + 1)
   clamped_silu = 5,
+  quick_gelu = 6,    ///< g * sigmoid(1.702 g) * u
+  relu_squared = 7,  ///< max(g, 0)^2 * u
 };
 
 struct GateOptions {
@@ -31,6 +33,13 @@ struct GateOptions {
 
 namespace detail {
 
+inline constexpr float kQuickGeluSlope = 1.702F;
+
+struct ActivationCall {
+  Tensor x, y;
+  Activation activation;
+};
+
 /// With options.interleaved, `gate` is twice as wide as `y` and holds both, and `up` is absent.
 struct GateCall {
   Tensor gate, up, y;
@@ -41,9 +50,25 @@ struct GateCall {
 template <class Y>
 using IfOutput = std::enable_if_t<std::is_convertible_v<const Y&, AnyView>, int>;
 
+TKERN_FN Status check_activation(Activation activation) {
+  TKERN_REQUIRE(activation >= Activation::silu && activation <= Activation::relu_squared,
+                "activation: %d is none of the Activation values", static_cast<int>(activation));
+  return {};
+}
+
+TKERN_FN Status make_activation_call(const ConstAnyView& x, const AnyView& y, Activation activation,
+                                     ActivationCall& call) {
+  TKERN_TRY(check_activation(activation));
+  TKERN_REQUIRE(activation != Activation::clamped_silu,
+                "activation: clamped_silu needs a gate and its partner");
+  call.activation = activation;
+  TKERN_TRY(make_tensor("x", x, 1, 4, kFloatFormats, call.x));
+  TKERN_TRY(make_tensor_like("y", y, call.x, call.y));
+  return check_output("y", call.y, {{"x", call.x, Alias::in_place}});
+}
+
 TKERN_FN Status check_gate_options(const GateOptions& options) {
-  TKERN_REQUIRE(options.activation >= Activation::silu && options.activation <= Activation::clamped_silu,
-                "activation: %d is none of the Activation values", static_cast<int>(options.activation));
+  TKERN_TRY(check_activation(options.activation));
   if (options.activation != Activation::clamped_silu) return {};
   TKERN_TRY(check_positive("alpha", static_cast<double>(options.alpha)));
   return check_positive("limit", static_cast<double>(options.limit));

@@ -9,7 +9,7 @@ namespace tkern {
 
 struct NormOptions {
   float eps = 1e-6F;
-  /// The gain is weight_offset + weight: 0 for Llama, 1 for Qwen3.5 and Gemma.
+  /// The gain is weight_offset + weight: 0 for Llama, 1 for Qwen3.5 and Gemma. Without a weight it is 1.
   float weight_offset = 0.0F;
 };
 
@@ -23,6 +23,7 @@ struct NormArguments {
 };
 
 /// `update` is present in add_rms_norm, with `sum` if that is stored; `gate` in gated_rms_norm.
+/// An absent `weight` counts as zeros, and the offset is then 1.
 struct NormCall {
   Tensor x, update, gate, weight, sum, y;
   NormOptions options;
@@ -46,13 +47,20 @@ TKERN_FN bool is_left_out(const AnyView& view) {
   return blank || !view.present();
 }
 
+/// One value for each channel of `x`, or none.
+TKERN_FN Status make_channel_values(const char* name, const ConstAnyView& view, const Tensor& x,
+                                    Tensor& values) {
+  TKERN_TRY(make_optional_tensor(name, view, 1, 1, kFloatFormats, values));
+  return values.present() ? check_shape(name, values, {x.width()}) : Status{};
+}
+
 TKERN_FN Status make_norm_call(const NormArguments& arguments, const NormOptions& options, NormCall& call,
                                NormKind kind = NormKind::plain) {
   TKERN_TRY(check_norm_options(options));
   call.options = options;
   TKERN_TRY(make_tensor("x", arguments.x, 1, 4, kFloatFormats, call.x));
-  TKERN_TRY(make_tensor("weight", arguments.weight, 1, 1, kFloatFormats, call.weight));
-  TKERN_TRY(check_shape("weight", call.weight, {call.x.width()}));
+  TKERN_TRY(make_channel_values("weight", arguments.weight, call.x, call.weight));
+  if (!call.weight.present()) call.options.weight_offset = 1.0F;
   TKERN_TRY(make_tensor_like("y", arguments.y, call.x, call.y));
   if (kind == NormKind::add || arguments.update.present()) {
     TKERN_TRY(make_tensor_like("update", arguments.update, call.x, call.update));

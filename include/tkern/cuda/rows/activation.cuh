@@ -1,4 +1,4 @@
-// The element-wise kernels: gated activations, and the residual addition.
+// The element-wise kernels: the activations, and the residual addition.
 #pragma once
 
 #include "tkern/cuda/rows/formulas.cuh"
@@ -25,7 +25,8 @@ TKERN_DEVICE_FN void combine_octets(float (&gate)[kOctet], const float (&up)[kOc
 
 /// The comparisons are written so that NaN passes through them.
 template <Format T>
-TKERN_DEVICE_FN void activate(const GateOptions& options, float (&gate)[kOctet], const float (&up)[kOctet]) {
+TKERN_DEVICE_FN void apply_gate(const GateOptions& options, float (&gate)[kOctet],
+                                const float (&up)[kOctet]) {
   switch (options.activation) {
     case Activation::silu:
       return combine_octets(gate, up, [](float g, float u) { return silu<T>(g) * u; });
@@ -46,6 +47,11 @@ TKERN_DEVICE_FN void activate(const GateOptions& options, float (&gate)[kOctet],
         const float x = min_of(g, options.limit);
         return share_of(x, sigmoid(options.alpha * x)) * (clamp_to(u, -options.limit, options.limit) + 1.0F);
       });
+    case Activation::quick_gelu:
+      return combine_octets(gate, up,
+                            [](float g, float u) { return share_of(g, sigmoid(kQuickGeluSlope * g)) * u; });
+    case Activation::relu_squared:
+      return combine_octets(gate, up, [](float g, float u) { return (g < 0.0F ? 0.0F : g * g) * u; });
   }
 }
 
@@ -77,20 +83,59 @@ static __global__ void __launch_bounds__(kElementThreads)
   if (job.adds)
     combine_octets(gate, up, [](float x, float update) { return x + update; });
   else
-    activate<T>(call.options, gate, up);
+    apply_gate<T>(call.options, gate, up);
   store_packed<T, Whole>(row.in(call.y), first, width, Octet<T>::pack(gate));
 }
 
-template <FormatSet Set>
+/// With one input, a thread takes two octets to have as many bytes in flight as a gate's.
+inline constexpr int kUngatedOctets = 2;
+
+template <Format T, bool Whole>
+static __global__ void __launch_bounds__(kElementThreads)
+    activate_elements(const __grid_constant__ ElementJob job) {
+  const GateCall& call = job.call;
+  RowIndex rows[kUngatedOctets];
+  int firsts[kUngatedOctets], ends[kUngatedOctets];
+  Octet<T> inputs[kUngatedOctets];
+  await_earlier_kernels();
+#pragma unroll
+  for (int i = 0; i < kUngatedOctets; ++i) {
+    uint32_t number = (blockIdx.x * kUngatedOctets + i) * kElementThreads + threadIdx.x;
+    firsts[i] = job.row_octets.split(number) * kOctet;
+    rows[i] = job.rows.at(number);
+    ends[i] = number < job.rows.count ? static_cast<int>(call.y.width()) : 0;
+    inputs[i] = load_packed<T, Whole>(rows[i].in(call.gate), firsts[i], ends[i]);
+  }
+#pragma unroll
+  for (int i = 0; i < kUngatedOctets; ++i) {
+    const float ones[kOctet] = {1.0F, 1.0F, 1.0F, 1.0F, 1.0F, 1.0F, 1.0F, 1.0F};
+    float x[kOctet];
+    inputs[i].unpack(x);
+    apply_gate<T>(call.options, x, ones);
+    store_packed<T, Whole>(rows[i].in(call.y), firsts[i], ends[i], Octet<T>::pack(x));
+  }
+}
+
+/// Without `Gated`, only the call's gate is read.
+template <FormatSet Set, bool Gated = true>
 TKERN_FN Status launch_elements(const GateCall& call, bool adds, cudaStream_t stream) {
   if (call.y.empty()) return {};
   const int64_t row_octets = ceil_div(call.y.width(), kOctet);
   TKERN_TRY(check_countable(call.y.rows() * row_octets, call.y.width()));
   const ElementJob job{row_numbers(call.y), divisor_of(row_octets), adds, call};
-  const LaunchShape shape{ceil_div(call.y.rows() * row_octets, kElementThreads), kElementThreads};
+  const LaunchShape shape{
+      ceil_div(call.y.rows() * row_octets, kElementThreads * (Gated ? 1 : kUngatedOctets)), kElementThreads};
   return with_layout<Set>(call.y.format, are_whole(call.gate, call.up, call.y), [&](auto format, auto whole) {
-    return launch<combine_elements<decltype(format)::value, decltype(whole)::value>>(shape, stream, job);
+    if constexpr (Gated)
+      return launch<combine_elements<decltype(format)::value, decltype(whole)::value>>(shape, stream, job);
+    else
+      return launch<activate_elements<decltype(format)::value, decltype(whole)::value>>(shape, stream, job);
   });
+}
+
+template <FormatSet Set>
+TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const ActivationCall& call, cudaStream_t stream) {
+  return launch_elements<Set, false>({call.x, {}, call.y, {call.activation}}, false, stream);
 }
 
 template <FormatSet Set>

@@ -15,6 +15,9 @@ TKERN_DEVICE_FN Octet<T> add_update(const Octet<T>& stored, const Octet<T>& stor
   return Octet<T>::pack(x);
 }
 
+/// Where loads of a weight or a bias end: at once if it is absent, which gives zeros.
+TKERN_DEVICE_FN int end_of(const Tensor& channel_values) { return static_cast<int>(channel_values.width()); }
+
 /// One thread's share of a row.
 template <Format T, bool Whole>
 struct NormShare {
@@ -56,7 +59,7 @@ struct NormShare {
       if (first >= width) return;
       float x[kOctet], factors[kOctet];
       xs[i].unpack(x);
-      load_floats<Whole>(call.weight.data, call.weight.format, first, width, factors);
+      load_floats<Whole>(call.weight.data, call.weight.format, first, end_of(call.weight), factors);
       scale.apply(x, factors, call.options.weight_offset);
       if (call.gate.present()) {
         load_packed<T, Whole>(row.in(call.gate), first, width).unpack(factors);
@@ -76,7 +79,7 @@ struct NormShare {
     Octet<T> weights[kThreadOctets];
 #pragma unroll
     for (int i = 0; i < kThreadOctets; ++i)
-      weights[i] = load_packed<T, Whole>(call.weight.data, teams.first(0, i), width);
+      weights[i] = load_packed<T, Whole>(call.weight.data, teams.first(0, i), end_of(call.weight));
     NormScale scale;
     const bool settled =
         scale.settle(reduce_team(teams.bits, squares(1.0F), Plus{}), teams.width, call.options.eps);
@@ -160,7 +163,7 @@ static __global__ void __launch_bounds__(kNarrowThreads, T == Format::f32 ? 6 : 
   }
   prefetch(number + teams.rows_ahead);
   float weights[kOctet];
-  load_floats<true>(call.weight.data, call.weight.format, first, teams.width, weights);
+  load_floats<true>(call.weight.data, call.weight.format, first, end_of(call.weight), weights);
 #pragma unroll
   for (int i = 0; i < kNarrowRows; ++i) {
     if (Adds) xs[i] = add_update(xs[i], updates[i]);
@@ -193,7 +196,8 @@ TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const NormCall& call, cudaStr
         constexpr Format kFormat = decltype(format)::value;
         if (whole && teams.width <= kNarrowWidth && !call.gate.present())
           return launch_narrow_norm<kFormat>(teams, call, stream);
-        if (whole && teams.batches == 1 && call.weight.format == kFormat && !call.gate.present()) {
+        const bool has_like_weight = !call.weight.present() || call.weight.format == kFormat;
+        if (whole && teams.batches == 1 && has_like_weight && !call.gate.present()) {
           return launch<normalize_rows<kFormat, true, true>>(teams.shape(), stream, teams, call);
         }
         return launch<normalize_rows<kFormat, decltype(whole)::value, false>>(teams.shape(), stream, teams,

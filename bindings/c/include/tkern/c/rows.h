@@ -12,6 +12,7 @@ typedef struct tkern_norm_options {
 
 TKERN_API void tkern_norm_options_init(tkern_norm_options* options, size_t size);
 
+/// In each of these an absent `weight` is a gain of 1.
 TKERN_API tkern_status tkern_rms_norm(tkern_view x, tkern_view weight, tkern_view y,
                                       const tkern_norm_options* options, const tkern_executor* executor);
 /// `sum` may be absent.
@@ -24,14 +25,38 @@ TKERN_API tkern_status tkern_gated_rms_norm(tkern_view x, tkern_view gate, tkern
 TKERN_API tkern_status tkern_add(tkern_view x, tkern_view update, tkern_view sum,
                                  const tkern_executor* executor);
 
+typedef struct tkern_layer_norm_options {
+  size_t size;
+  float eps;            ///< 1e-5
+  float weight_offset;  ///< The gain is weight_offset + weight.
+} tkern_layer_norm_options;
+
+TKERN_API void tkern_layer_norm_options_init(tkern_layer_norm_options* options, size_t size);
+
+/// `weight` and `bias` may be absent.
+TKERN_API tkern_status tkern_layer_norm(tkern_view x, tkern_view weight, tkern_view bias, tkern_view y,
+                                        const tkern_layer_norm_options* options,
+                                        const tkern_executor* executor);
+/// So may `sum`.
+TKERN_API tkern_status tkern_add_layer_norm(tkern_view x, tkern_view update, tkern_view weight,
+                                            tkern_view bias, tkern_view sum, tkern_view y,
+                                            const tkern_layer_norm_options* options,
+                                            const tkern_executor* executor);
+
 enum tkern_activation {
   TKERN_SILU = 0,
   TKERN_GELU_ERF = 1,
   TKERN_GELU_TANH = 2,
   TKERN_RELU = 3,
   TKERN_SIGMOID = 4,
-  TKERN_CLAMPED_SILU = 5
+  TKERN_CLAMPED_SILU = 5,
+  TKERN_QUICK_GELU = 6,
+  TKERN_RELU_SQUARED = 7
 };
+
+/// `activation` is any tkern_activation but TKERN_CLAMPED_SILU.
+TKERN_API tkern_status tkern_activate(tkern_view x, tkern_view y, int32_t activation,
+                                      const tkern_executor* executor);
 
 typedef struct tkern_gate_options {
   size_t size;
