@@ -2,7 +2,8 @@
 
 #include <cmath>
 #include <cstring>
-#include <optional>
+
+#include "tensors.h"
 
 namespace tkern::llama_cpp {
 namespace {
@@ -36,44 +37,6 @@ struct Node {
 
 constexpr detail::FormatSet kGgmlFormats = detail::kFloatFormats | detail::set_of(Format::q8_0) |
                                            detail::set_of(Format::q4_0) | detail::set_of(Format::q4_1);
-
-std::optional<Format> format_for(ggml_type type) {
-  switch (type) {
-    // clang-format off
-    case GGML_TYPE_F32: return Format::f32;
-    case GGML_TYPE_F16: return Format::f16;
-    case GGML_TYPE_BF16: return Format::bf16;
-    case GGML_TYPE_Q8_0: return Format::q8_0;
-    case GGML_TYPE_Q4_0: return Format::q4_0;
-    case GGML_TYPE_Q4_1: return Format::q4_1;
-    default: return std::nullopt;
-      // clang-format on
-  }
-}
-
-Status check_rows(const char* name, const ggml_tensor* tensor) {
-  if (tensor == nullptr) return {};
-  const std::optional<Format> format = format_for(tensor->type);
-  TKERN_REQUIRE(format && ggml_row_size(tensor->type, kGroupSize) ==
-                              static_cast<size_t>(row_bytes(*format, kGroupSize)),
-                "%s: tkern has no format for %s", name, ggml_type_name(tensor->type));
-  TKERN_REQUIRE(tensor->nb[0] == ggml_type_size(tensor->type), "%s: its rows are not contiguous", name);
-  return {};
-}
-
-/// tkern lists axes outermost first, and counts strides in elements unless the format is quantized.
-AnyView view_of(const ggml_tensor& tensor) {
-  AnyView result;
-  result.data = tensor.data;
-  result.format = format_for(tensor.type).value_or(Format::i32);
-  result.rank = 4;
-  for (int axis = 0; axis < 4; ++axis) {
-    result.extents[axis] = tensor.ne[3 - axis];
-    result.strides[axis] =
-        axis == 3 ? 1 : static_cast<int64_t>(tensor.nb[3 - axis]) / detail::stride_unit(result.format);
-  }
-  return result;
-}
 
 /// From [slice, head, token, width] to [slice and token, head, width].
 AnyView end_to_end(AnyView rows) {
@@ -138,12 +101,7 @@ int64_t consecutive_rows(const int32_t* rows, int64_t count) {
 }  // namespace
 
 Status check_attention(const ggml_tensor& node, NodeLayout layout) {
-  for (int i = layout.has_kv_rows ? 6 : 5; i < GGML_MAX_SRC; ++i) {
-    TKERN_REQUIRE(node.src[i] == nullptr, "source %d: is new in this version of ggml", i);
-  }
-  for (size_t i = layout.has_key_bound ? 5 : 4; i < GGML_MAX_OP_PARAMS / sizeof(int32_t); ++i) {
-    TKERN_REQUIRE(node.op_params[i] == 0, "parameter %zu: is new in this version of ggml", i);
-  }
+  TKERN_TRY(check_nothing_is_new(node, layout.has_kv_rows ? 6 : 5, layout.has_key_bound ? 5 : 4));
   const Node parts(node);
   TKERN_TRY(check_rows("q", parts.q));
   TKERN_TRY(check_rows("k", parts.k));

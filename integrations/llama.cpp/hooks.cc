@@ -1,5 +1,5 @@
 // Where ggml's CPU back end offers each node to its accelerators, tkern.cmake has it call these functions
-// instead. They take attention and pass on the rest. Only this file knows ggml's private headers.
+// instead. They take attention and projections. Only this file knows ggml's private headers.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -13,6 +13,7 @@
 #include "attention_node.h"
 #include "ggml-cpu.h"
 #include "ggml-impl.h"
+#include "linear_node.h"
 #include "tkern/simd.h"
 #include "traits.h"
 
@@ -21,17 +22,19 @@ namespace {
 
 constexpr NodeLayout kLayout{TKERN_GGML_HAS_KV_ROWS != 0, TKERN_GGML_HAS_KEY_BOUND != 0};
 
-enum class Mode { off, on, report };
+enum class Mode { off, attention, on, report };
 
 Mode read_mode() {
   const char* setting = std::getenv("TKERN_GGML");
   const std::string_view text = setting != nullptr && setting[0] != '\0' ? setting : "1";
-  if (text != "0" && text != "1" && text != "report") {
-    GGML_LOG_WARN("tkern: TKERN_GGML must be 0, 1 or report, not %s; leaving attention to ggml\n", setting);
+  if (text != "0" && text != "1" && text != "attention" && text != "report") {
+    GGML_LOG_WARN("tkern: TKERN_GGML must be 0, 1, attention or report, not %s; leaving all to ggml\n",
+                  setting);
     return Mode::off;
   }
   if (text == "0") return Mode::off;
-  GGML_LOG_INFO("tkern: serving CPU flash attention with %s; TKERN_GGML=0 turns this off\n", simd_target());
+  GGML_LOG_INFO("tkern: serving CPU nodes with %s; TKERN_GGML=0 turns this off\n", simd_target());
+  if (text == "attention") return Mode::attention;
   return text == "1" ? Mode::on : Mode::report;
 }
 
@@ -43,21 +46,22 @@ Mode mode() {
 /// Counts nodes by what became of them, and prints that at exit.
 class Report {
  public:
-  void count(const Status& status) {
+  void count(const ggml_tensor& node, const Status& status) {
     const std::lock_guard lock(mutex_);
-    ++(status.ok() ? served_ : declined_[status.message()]);
+    const std::string name = ggml_op_name(node.op);
+    ++(status.ok() ? served_[name] : declined_[name + ", " + status.message()]);
   }
 
   ~Report() {
-    std::fprintf(stderr, "tkern: served %lld attention nodes\n", served_);
+    for (const auto& [name, nodes] : served_)
+      std::fprintf(stderr, "tkern: served %lld %s\n", nodes, name.c_str());
     for (const auto& [reason, nodes] : declined_)
       std::fprintf(stderr, "tkern: left %lld to ggml: %s\n", nodes, reason.c_str());
   }
 
  private:
   std::mutex mutex_;
-  long long served_ = 0;
-  std::map<std::string, long long> declined_;
+  std::map<std::string, long long> served_, declined_;
 };
 
 /// The start of ggml's work buffer. The first thread writes it, and all read it after a barrier.
@@ -69,6 +73,17 @@ struct SharedPlan {
 bool is_attention(const ggml_tensor& node) {
   return node.op == GGML_OP_FLASH_ATTN_EXT && mode() != Mode::off;
 }
+
+/// Only where tkern's product has been the faster: not against Arm's f16 or x86's bf16 instructions.
+bool is_fast_projection(const ggml_tensor& node) {
+  if (node.op != GGML_OP_MUL_MAT || mode() == Mode::off || mode() == Mode::attention) return false;
+  static const bool kHasAvx = std::string_view(simd_target()).substr(0, 3) == "AVX";
+  return kHasAvx && is_projection(node) &&
+         (node.src[0]->type != GGML_TYPE_BF16 || ggml_cpu_has_avx512_bf16() == 0);
+}
+
+/// With fewer rows, fetching the weights takes the time, and threads need not meet to share that evenly.
+bool has_many_rows(const ggml_tensor& node) { return ggml_nrows(&node) > 64; }
 
 /// ggml's tests judge a back end by its plain path, which must stay its own.
 bool wants_reference([[maybe_unused]] const ggml_compute_params& params) {
@@ -119,26 +134,76 @@ Status attend(const ggml_compute_params& params, const ggml_tensor& node) {
   return {};
 }
 
+/// The start of ggml's work buffer while the first thread makes a call, and the others are its executor.
+struct Job {
+  Executor::Task task = nullptr;  ///< Null once the call has returned.
+  void* argument = nullptr;
+  int count = 0;
+  Status status;
+};
+
+void hand_out(void* context, int count, Executor::Task task, void* argument) {
+  const auto& params = *static_cast<const ggml_compute_params*>(context);
+  new (params.wdata) Job{task, argument, count, {}};
+  ggml_barrier(params.threadpool);
+  task(argument, 0);
+  ggml_barrier(params.threadpool);
+}
+
+/// Every thread enters, the first runs `call(executor)`, and all return its status. The others are awake
+/// anyway, so no call is too short to share.
+template <class Call>
+Status with_executor(ggml_compute_params& params, const Call& call) {
+  TKERN_REQUIRE(params.wsize >= sizeof(Job), "ggml's work buffer: was not sized for this node");
+  const auto* job = static_cast<const Job*>(params.wdata);
+  if (params.ith == 0) {
+    const Status status = call(Executor{hand_out, &params, params.nth, [](void*) { return int64_t{0}; }});
+    new (params.wdata) Job{nullptr, nullptr, 0, status};
+  }
+  for (ggml_barrier(params.threadpool); job->task != nullptr; ggml_barrier(params.threadpool)) {
+    if (params.ith < job->count) job->task(job->argument, params.ith);
+    ggml_barrier(params.threadpool);
+  }
+  const Status status = job->status;
+  if (!status.ok()) ggml_barrier(params.threadpool);  // ggml's kernel will overwrite the buffer.
+  return status;
+}
+
+Status multiply(ggml_compute_params& params, const ggml_tensor& node) {
+  if (!has_many_rows(node)) return project_share(node, params.ith, params.nth);
+  return with_executor(params, [&](const Executor& executor) { return project(node, executor); });
+}
+
+/// What tkern needs of ggml's work buffer; 0 for a node that it does not take.
+size_t own_work_bytes(const ggml_tensor& node, int threads) {
+  if (is_attention(node) && check_attention(node, kLayout).ok())
+    return sizeof(SharedPlan) + work_bytes(node, threads);
+  return is_fast_projection(node) && has_many_rows(node) ? sizeof(Job) : 0;
+}
+
+bool is_served(const ggml_compute_params& params, const ggml_tensor& node, const Status& status) {
+  if (params.ith == 0 && mode() == Mode::report) {
+    static Report report;
+    report.count(node, status);
+  }
+  return status.ok();
+}
+
 }  // namespace
 
 extern "C" bool tkern_ggml_work_size(int threads, const ggml_tensor* node, size_t* bytes) {
-  if (!is_attention(*node) || asking_ggml || !check_attention(*node, kLayout).ok()) {
-    return ggml_cpu_extra_work_size(threads, node, bytes);
-  }
-  *bytes = std::max(sizeof(SharedPlan) + work_bytes(*node, threads), ggml_work_bytes(*node, threads));
+  const size_t own = asking_ggml ? 0 : own_work_bytes(*node, threads);
+  if (own == 0) return ggml_cpu_extra_work_size(threads, node, bytes);
+  *bytes = std::max(own, ggml_work_bytes(*node, threads));
   return true;
 }
 
+/// ggml's own accelerators come first, since they may have repacked a node's weights.
 extern "C" bool tkern_ggml_compute_forward(ggml_compute_params* params, ggml_tensor* node) {
-  if (is_attention(*node) && !wants_reference(*params)) {
-    const Status status = attend(*params, *node);
-    if (params->ith == 0 && mode() == Mode::report) {
-      static Report report;
-      report.count(status);
-    }
-    if (status.ok()) return true;
-  }
-  return ggml_cpu_extra_compute_forward(params, node);
+  if (ggml_cpu_extra_compute_forward(params, node)) return true;
+  if (wants_reference(*params)) return false;
+  if (is_attention(*node)) return is_served(*params, *node, attend(*params, *node));
+  return is_fast_projection(*node) && is_served(*params, *node, multiply(*params, *node));
 }
 
 static_assert(

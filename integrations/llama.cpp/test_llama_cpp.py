@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import platform
 import re
 import socket
 import subprocess
@@ -15,7 +16,15 @@ import pytest
 
 FOLDER = Path(os.environ["TKERN_LLAMA_CPP"])
 MODEL = ["-m", str(FOLDER / "model.gguf"), "-t", os.environ.get("TKERN_LLAMA_CPP_THREADS", "2")]
-SOURCES = Path(__file__).parents[2] / "tests/released/0.1"  # a text that never changes
+ROOT = Path(__file__).parents[2]
+# Code and prose that never change, about 33,000 tokens.
+TEXTS = [
+    *(
+        ROOT / "tests/released/0.1" / name
+        for name in ("operations.cc", "types.cc", "calls.c", "cuda.cc", "layout.c", "pages.cc")
+    ),
+    *(ROOT / "bindings/python/licenses" / name for name in ("highway.txt", "cuda-runtime.txt")),
+]
 
 
 def run(program, *arguments, setting="report"):
@@ -32,31 +41,38 @@ def run(program, *arguments, setting="report"):
     return done.stdout
 
 
-def served(output):
-    return sum(map(int, re.findall(r"tkern: served (\d+)", output)))
+def served(output, operation="FLASH_ATTN_EXT"):
+    return sum(map(int, re.findall(rf"tkern: served (\d+) {operation}", output)))
 
 
-def test_ggmls_own_cases_pass():
-    output = run("test-backend-ops", "test", "-b", "CPU", "-o", "FLASH_ATTN_EXT")
-    print(*re.findall(r"tkern: (?:served|left).*|\d+/\d+ tests passed", output), sep="\n")
-    assert served(output) > 1000
-
-
-# Any change of rounding gives a 4-bit cache other codes. On 500 tokens that alone moves perplexity by 1.5%.
 @pytest.mark.parametrize(
-    ("cache", "chunks"), [("f16", 2), ("bf16", 2), ("q8_0", 2), ("q4_0", 16), ("q4_1", 16)]
+    ("operation", "cases", "least"),
+    [("FLASH_ATTN_EXT", ".", 1000), ("MUL_MAT", "type_a=(f32|f16|bf16),", 100)],
+)
+def test_ggmls_own_cases_pass(operation, cases, least):
+    if operation == "MUL_MAT" and platform.machine() != "x86_64":
+        pytest.skip("ggml keeps the projections on this CPU")
+    output = run("test-backend-ops", "test", "-b", "CPU", "-o", operation, "-p", cases)
+    print(*re.findall(r"tkern: (?:served|left).*|\d+/\d+ tests passed", output), sep="\n")
+    assert served(output, operation) > least
+
+
+# Any change of rounding gives a 4-bit cache other codes, which moves perplexity by about 1% on 1000 tokens,
+# even in stock llama.cpp. On the whole text that is 0.2%.
+@pytest.mark.parametrize(
+    ("cache", "chunks"), [("f16", 2), ("bf16", 2), ("q8_0", 4), ("q4_0", 64), ("q4_1", 64)]
 )
 def test_perplexity_agrees(cache, chunks, tmp_path):
     text = tmp_path / "text"
-    text.write_text(
-        "".join((SOURCES / name).read_text() for name in ("operations.cc", "types.cc", "calls.c"))
-    )
-    options = [*MODEL, "-f", text, "-c", 512, "--chunks", chunks, "-fa", "on", "-ctk", cache, "-ctv", cache]
+    text.write_text("".join(path.read_text() for path in TEXTS))
+    # Chunks of 512 tokens, of which this scores 496 and the default only half.
+    options = [*MODEL, "-f", text, "-c", 264, "-b", 512, "--ppl-stride", 496, "--chunks", chunks]
+    options += ["-fa", "on", "-ctk", cache, "-ctv", cache]
     on, off = (run("llama-perplexity", *options, setting=setting) for setting in ("report", "0"))
     assert served(on) > 0
     assert "tkern: left" not in on
     assert "tkern:" not in off
-    ours, stock = (float(re.search(r"Final estimate: PPL = ([\d.]+)", output)[1]) for output in (on, off))
+    ours, stock = (float(re.search(rf"\[{chunks}\]([\d.]+),", output)[1]) for output in (on, off))
     print(f"{cache}: perplexity {ours} with tkern, {stock} without")
     assert ours == pytest.approx(stock, rel=0.005)
 

@@ -49,7 +49,7 @@ function(tkern_add_ggml_library sources)
   endif()
 
   # A library of its own keeps ggml's -march flags away from the kernels, which choose a target at run time.
-  add_library(tkern_ggml OBJECT ${here}/attention_node.cc ${here}/hooks.cc)
+  add_library(tkern_ggml OBJECT ${here}/attention_node.cc ${here}/hooks.cc ${here}/linear_node.cc)
   set_target_properties(tkern_ggml PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_include_directories(tkern_ggml SYSTEM PRIVATE ${includes})
   target_compile_definitions(tkern_ggml PRIVATE ${features})
