@@ -7,7 +7,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 nanobind_add_module(tkern_python NOMINSIZE NB_SUPPRESS_WARNINGS
   src/arrays.cc src/attention_kernels.cc src/call.cc src/lists.cc src/module.cc
-  src/page_kernels.cc src/rope_kernels.cc src/row_kernels.cc)
+  src/page_kernels.cc src/recurrent_kernels.cc src/rope_kernels.cc src/row_kernels.cc)
 target_link_libraries(tkern_python PRIVATE tkern::precompiled tkern_warnings OpenMP::OpenMP_CXX)
 target_compile_options(tkern_python PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O2>)
 set_target_properties(tkern_python PROPERTIES OUTPUT_NAME _core UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

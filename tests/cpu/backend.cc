@@ -16,6 +16,8 @@ HostScratch provide(const ScratchFor& scratch) {
   return HostScratch(attention_scratch(tested_backend(), scratch.limits));
 }
 
+HostScratch provide(const ScratchOf& scratch) { return HostScratch(scratch.bytes); }
+
 template <class Operation, class... Arguments>
 Status run(const Operation& operation, const Arguments&... arguments) {
   return operation(tested_backend(), provide(arguments)...);

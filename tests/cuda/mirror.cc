@@ -151,6 +151,19 @@ Scratch Mirror::operator()(const backend::ScratchFor& wanted) {
   return scratch(backend::attention_scratch_bytes(wanted.limits));
 }
 
+StateBatch Mirror::operator()(const StateBatch& batch) {
+  return {(*this)(batch.query_starts), (*this)(batch.slots), (*this)(batch.snapshot_slots)};
+}
+
+LinearAttentionOptions Mirror::operator()(LinearAttentionOptions options) {
+  for (ConstAnyView* view :
+       {&options.decay, &options.beta, &options.log_rate, &options.decay_bias, &options.initial_state})
+    *view = (*this)(*view);
+  return options;
+}
+
+ConvOptions Mirror::operator()(ConvOptions options) { return options.bias = (*this)(options.bias), options; }
+
 RaggedBatch Mirror::operator()(const RaggedBatch& batch) {
   return {(*this)(batch.query_starts), (*this)(batch.key_starts)};
 }

@@ -13,7 +13,9 @@
 #include "support/array.h"
 #include "support/backend_arguments.h"
 #include "tkern/layers/arguments.h"
+#include "tkern/spec/causal_conv.h"
 #include "tkern/spec/layer_norm.h"
+#include "tkern/spec/linear_attention.h"
 #include "tkern/spec/merge.h"
 #include "tkern/spec/page_copy.h"
 #include "tkern/spec/page_steps.h"
@@ -52,6 +54,10 @@ class Mirror {
   backend::Counted<BlockList<void>> operator()(const backend::Counted<BlockList<void>>& lists);
   backend::Counted<AttentionPart> operator()(const backend::Counted<AttentionPart>& parts);
   Scratch operator()(const backend::ScratchFor& wanted);
+  Scratch operator()(const backend::ScratchOf& wanted) { return scratch(wanted.bytes); }
+  StateBatch operator()(const StateBatch& batch);
+  LinearAttentionOptions operator()(LinearAttentionOptions options);
+  ConvOptions operator()(ConvOptions options);
   RaggedBatch operator()(const RaggedBatch& batch);
   SoftmaxOptions operator()(SoftmaxOptions options);
   KvWriteOptions operator()(const KvWriteOptions& options);

@@ -35,6 +35,18 @@ void set_axes(AnyView& view, const Shape& shape, const Shape& strides, int64_t g
   std::copy(strides.begin(), strides.end(), view.strides);
 }
 
+/// Calls `body(bytes, count, index of the first)` for each row, or each element if the last axis has a
+/// stride.
+template <class Body>
+void for_each_run(const Array& array, const Body& body) {
+  const int64_t width = array.width(), stride = array.strides[array.rank - 1];
+  for (int64_t i = 0; i < array.rows(); ++i) {
+    if (stride == 1) body(array.row(i), width, i * width);
+    for (int64_t j = 0; stride != 1 && j < width; ++j)
+      body(array.row(i) + j * stride * row_bytes(array.format, 1), 1, i * width + j);
+  }
+}
+
 }  // namespace
 
 reference::Encoding encoding_of(Format format) {
@@ -107,9 +119,9 @@ uint8_t* Array::row(int64_t index) const { return static_cast<uint8_t*>(data) + 
 Values Array::values() const {
   if (!present()) return {};
   Values result(shape());
-  for (int64_t i = 0; i < rows(); ++i) {
-    decode_row(encoding_of(format), row(i), width(), result.data.data() + i * width());
-  }
+  for_each_run(*this, [&](const uint8_t* run, int64_t count, int64_t first) {
+    decode_row(encoding_of(format), run, count, result.data.data() + first);
+  });
   return result;
 }
 
@@ -123,9 +135,9 @@ std::vector<uint8_t> Array::bytes() const {
 
 void Array::assign(const Values& values) const {
   if (values.size() != rows() * width()) throw std::invalid_argument("assign: wrong number of values");
-  for (int64_t i = 0; i < rows(); ++i) {
-    encode_row(encoding_of(format), values.data.data() + i * width(), width(), row(i));
-  }
+  for_each_run(*this, [&](uint8_t* run, int64_t count, int64_t first) {
+    encode_row(encoding_of(format), values.data.data() + first, count, run);
+  });
 }
 
 void Array::assign_bytes(const std::vector<uint8_t>& bytes) const {

@@ -1,4 +1,4 @@
-// Defines backend_attention.h and backend_rows.h over the library's seam. The file that includes this has
+// Defines the operations of backend_*.h over the library's seam. The file that includes this has
 // defined, for its back end:
 //
 //     run(operation, arguments...)   calls operation(back end, arguments...) and waits for it
@@ -7,6 +7,7 @@
 
 #include "support/backend_arguments.h"
 #include "support/backend_attention.h"
+#include "support/backend_recurrent.h"
 #include "support/backend_rows.h"
 #include "support/limits.h"
 #include "tkern/seam/operations.h"
@@ -174,6 +175,24 @@ Status decode_step(const ConstAnyView& q, const PageViews& key_pages, const Page
                    const AnyView& logits, const AnyView& weights, const AnyView& out,
                    const PageStepOptions& options) {
   return TKERN_RUN(decode_step, q, key_pages, value_pages, logits, weights, out, options);
+}
+
+size_t linear_attention_scratch_bytes(const LinearAttentionLimits& limits) {
+  return linear_attention_scratch(tested_backend(), limits);
+}
+
+Status linear_attention(const ConstAnyView& q, const ConstAnyView& k, const ConstAnyView& v,
+                        const AnyView& state, const StateBatch& batch, const AnyView& out,
+                        const LinearAttentionOptions& options) {
+  const size_t bytes = linear_attention_scratch_bytes(
+      {v.extents[0], v.extents[1], q.extents[2], v.extents[2], options.decay.rank == 3});
+  return TKERN_RUN(linear_attention, q, k, v, state, batch, out, ScratchOf{bytes == SIZE_MAX ? 0 : bytes},
+                   options);
+}
+
+Status causal_conv(const ConstAnyView& x, const ConstAnyView& weight, const AnyView& state,
+                   const StateBatch& batch, const AnyView& out, const ConvOptions& options) {
+  return TKERN_RUN(causal_conv, x, weight, state, batch, out, options);
 }
 
 }  // namespace tkern::test::backend

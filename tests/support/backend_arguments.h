@@ -14,6 +14,11 @@ struct ScratchFor {
   operator Scratch() const { return {}; }
 };
 
+struct ScratchOf {
+  size_t bytes;
+  operator Scratch() const { return {}; }
+};
+
 template <class T>
 struct Counted {
   const T* items;

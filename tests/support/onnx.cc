@@ -61,7 +61,9 @@ std::vector<OnnxCase> onnx_cases(const std::string& op) {
     for (const auto& [key, tensor] : header.items()) {
       const size_t begin = tensor.at("data_offsets").at(0);
       const size_t end = tensor.at("data_offsets").at(1);
-      const Array values(kFormats.at(tensor.at("dtype")), tensor.at("shape").get<Shape>());
+      Shape shape = tensor.at("shape").get<Shape>();
+      for (; shape.size() > kMaxRank; shape.erase(shape.begin())) shape[1] *= shape[0];
+      const Array values(kFormats.at(tensor.at("dtype")), shape);
       values.assign_bytes(read_bytes(file, sizeof(header_bytes) + header_bytes + begin, end - begin));
       loaded.tensors[key] = values;
     }
@@ -83,9 +85,9 @@ Array OnnxCase::input(const std::string& key) const {
   return tensors.count("input." + key) != 0 ? tensors.at("input." + key) : Array();
 }
 
-AssertionResult OnnxCase::matches(const Array& got, const std::string& output) const {
+AssertionResult OnnxCase::matches(const Array& got, const std::string& output, double closer) const {
   const Array& want = tensors.at("output." + output);
-  return near(got, want.values(), 1e-7, want.format == Format::f32 ? 1e-5 : 1e-3) << " in " << name;
+  return near(got, want.values(), 1e-7, want.format == Format::f32 ? 1e-3 / closer : 1e-3) << " in " << name;
 }
 
 void Onnx::SetUp() {

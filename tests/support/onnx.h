@@ -20,8 +20,9 @@ struct OnnxCase {
   [[nodiscard]] std::string text_attribute(const std::string& key, const std::string& otherwise) const;
   /// Absent if the case has none.
   [[nodiscard]] Array input(const std::string& key) const;
-  /// Within ONNX's own tolerance in f16, and a hundred times closer in f32.
-  [[nodiscard]] AssertionResult matches(const Array& got, const std::string& output) const;
+  /// Within ONNX's own tolerance in f16, and so many times `closer` in f32.
+  [[nodiscard]] AssertionResult matches(const Array& got, const std::string& output,
+                                        double closer = 100) const;
 };
 
 /// Its tests are skipped if no folder is named.

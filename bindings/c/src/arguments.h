@@ -85,6 +85,9 @@ Status translate(const tkern_page_step_options& given, PageStepOptions& options)
 Status translate(const tkern_attention_options& given, AttentionOptions& options);
 Status translate(const tkern_attention_limits& given, AttentionLimits& limits);
 Status translate(const tkern_page_table& given, PageTable& table);
+Status translate(const tkern_state_batch& given, StateBatch& batch);
+Status translate(const tkern_linear_attention_options& given, LinearAttentionOptions& options);
+Status translate(const tkern_conv_options& given, ConvOptions& options);
 
 /// Null leaves `result` at its defaults.
 template <class Struct, class Result>

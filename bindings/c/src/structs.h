@@ -34,6 +34,9 @@ TKERN_FIRST_ENDED_WITH(tkern_page_step_options, trace);
 TKERN_FIRST_ENDED_WITH(tkern_attention_options, trace);
 TKERN_FIRST_ENDED_WITH(tkern_attention_limits, blocks);
 TKERN_FIRST_ENDED_WITH(tkern_page_table, last_page_lens);
+TKERN_FIRST_ENDED_WITH(tkern_state_batch, snapshot_slots);
+TKERN_FIRST_ENDED_WITH(tkern_linear_attention_options, reserved);
+TKERN_FIRST_ENDED_WITH(tkern_conv_options, reserved);
 // NOLINTEND(bugprone-sizeof-expression)
 #undef TKERN_FIRST_ENDED_WITH
 

@@ -97,5 +97,6 @@ void define_row_kernels(nb::module_& module);
 void define_rope_kernels(nb::module_& module);
 void define_attention_kernels(nb::module_& module);
 void define_page_kernels(nb::module_& module);
+void define_recurrent_kernels(nb::module_& module);
 
 }  // namespace tkern::python

@@ -20,10 +20,13 @@ using detail::Pages;
 /// `share` moves a list that describes pages or blocks to where the kernels can read it.
 struct CpuDevice : seam::Cpu {
   /// Each calling thread keeps the largest scratch that it has needed.
-  [[nodiscard]] Scratch scratch(const AttentionLimits& limits) const {
+  [[nodiscard]] static Scratch scratch_of(size_t bytes) {
     thread_local ScratchBuffer buffer;
-    buffer.reserve(attention_scratch(*this, limits));
+    buffer.reserve(bytes);
     return buffer;
+  }
+  [[nodiscard]] Scratch scratch(const AttentionLimits& limits) const {
+    return scratch_of(attention_scratch(*this, limits));
   }
 
   static Status share(PageList& /*k_pages*/, PageList& /*v_pages*/) { return {}; }
@@ -56,8 +59,9 @@ class CudaDevice : public seam::Cuda {
             "x: linear runs on the CPU only; on CUDA use torch.nn.functional.linear"};
   }
 
+  [[nodiscard]] Scratch scratch_of(size_t bytes) const { return allocator_.allocate(bytes); }
   [[nodiscard]] Scratch scratch(const AttentionLimits& limits) const {
-    return allocator_.allocate(attention_scratch(*this, limits));
+    return scratch_of(attention_scratch(*this, limits));
   }
 
   Status share(PageList& k_pages, PageList& v_pages) const;

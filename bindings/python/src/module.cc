@@ -88,4 +88,5 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's names and signatures
   define_rope_kernels(module);
   define_attention_kernels(module);
   define_page_kernels(module);
+  define_recurrent_kernels(module);
 }

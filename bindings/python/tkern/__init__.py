@@ -32,6 +32,7 @@ from ._core import (
 from ._formats import dequantize, quantize
 from ._merge import merge_attention
 from ._quantized import FORMATS, Quantized, row_bytes
+from ._recurrent import causal_conv, linear_attention
 from ._rope import rope, rope_qk, rope_table
 from ._rows import (
     activate,
@@ -51,12 +52,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "FORMATS", "Block", "BlockList", "PageList", "Quantized", "Trace", "activate", "add_layer_norm",
-    "add_rms_norm", "append_slots", "attention", "block_attention", "built_with_cuda", "copy_pages",
-    "copy_slots", "decode_step", "dequantize", "gated_activation", "gated_rms_norm", "get_num_threads",
-    "hadamard", "layer_norm", "linear", "merge_attention", "mix_pages", "paged_attention",
-    "prepare_attention", "quantize", "ragged_attention", "rms_norm", "rope", "rope_qk", "rope_table",
-    "row_bytes", "score_pages", "set_num_threads", "set_simd_target", "simd_target", "softmax", "swiglu",
-    "write_kv",
+    "add_rms_norm", "append_slots", "attention", "block_attention", "built_with_cuda", "causal_conv",
+    "copy_pages", "copy_slots", "decode_step", "dequantize", "gated_activation", "gated_rms_norm",
+    "get_num_threads", "hadamard", "layer_norm", "linear", "linear_attention", "merge_attention", "mix_pages",
+    "paged_attention", "prepare_attention", "quantize", "ragged_attention", "rms_norm", "rope", "rope_qk",
+    "rope_table", "row_bytes", "score_pages", "set_num_threads", "set_simd_target", "simd_target", "softmax",
+    "swiglu", "write_kv",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

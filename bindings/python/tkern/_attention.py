@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
-from ._arrays import Array, ArrayT, Indices, Library, shape_of
+from ._arrays import Array, ArrayT, Indices, shape_of
 from ._attention_options import MaskOptions, Options, PagedOptions, RaggedOptions, attend, documents_options
 from ._core import BlockList
-from ._library import as_indices, as_starts, library_of
+from ._library import as_indices, either_starts, library_of
 from ._quantized import Pages, Stored, require_heads_at
 
 if TYPE_CHECKING:
@@ -74,14 +74,6 @@ def attention(
     return attend(library, library.kernels(q).attention, q, (k, v, kv_lens), shape_of(v, "v")[-1], options)
 
 
-def _starts(library: Library, q: Array, starts: Any, name: str, lengths: Any, lengths_name: str) -> Any:
-    if starts is None:
-        return as_starts(library, q, lengths, lengths_name)
-    if lengths is not None:
-        raise ValueError(f"{name}: cannot be given together with {lengths_name}")
-    return as_indices(library, q, starts, name)
-
-
 @overload
 def ragged_attention(
     q: ArrayT,
@@ -126,8 +118,8 @@ def ragged_attention(
     library = library_of(q, "q")
     require_heads_at(-2, ("k", "v"), k, v)
     starts = (
-        _starts(library, q, query_starts, "query_starts", query_lens, "query_lens"),
-        _starts(library, q, key_starts, "key_starts", kv_lens, "kv_lens"),
+        either_starts(library, q, query_starts, "query_starts", query_lens, "query_lens"),
+        either_starts(library, q, key_starts, "key_starts", kv_lens, "kv_lens"),
     )
     kernel = library.kernels(q).ragged_attention
     return attend(library, kernel, q, (k, v, *starts), shape_of(v, "v")[-1], {"causal": causal, **options})
@@ -186,7 +178,7 @@ def paged_attention(
     tables = (
         as_indices(library, q, block_table, "block_table"),
         as_indices(library, q, kv_lens, "kv_lens"),
-        _starts(library, q, query_starts, "query_starts", query_lens, "query_lens"),
+        either_starts(library, q, query_starts, "query_starts", query_lens, "query_lens"),
         as_indices(library, q, page_starts, "page_starts"),
         as_indices(library, q, last_page_lens, "last_page_lens"),
     )

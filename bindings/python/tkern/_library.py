@@ -71,3 +71,14 @@ def as_starts(library: Library, like: Any, lengths: Any, name: str) -> Any:
     lengths = as_indices(library, like, lengths, name)
     shape_of(lengths, name, 1)
     return library_of(lengths, name).starts(lengths)
+
+
+def either_starts(
+    library: Library, like: Any, starts: Any, name: str, lengths: Any, lengths_name: str
+) -> Any:
+    """Offsets that were given as such or as lengths."""
+    if starts is None:
+        return as_starts(library, like, lengths, lengths_name)
+    if lengths is not None:
+        raise ValueError(f"{name}: cannot be given together with {lengths_name}")
+    return as_indices(library, like, starts, name)

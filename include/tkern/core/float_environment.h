@@ -23,9 +23,10 @@ class StandardEnvironment {
   TKERN_HOST_MEMBER ~StandardEnvironment() {
     if (read() != saved_) write(saved_);
   }
+  TKERN_HOST_MEMBER static void flush_subnormals() { write(kStandardModes | kFlushing); }
 
  private:
-  static constexpr uint32_t kFlags = 0x3F, kStandardModes = 0x1F80;
+  static constexpr uint32_t kFlags = 0x3F, kStandardModes = 0x1F80, kFlushing = 0x8040;
 
   TKERN_HOST_MEMBER static uint32_t read() {
     uint32_t value = 0;
@@ -43,6 +44,7 @@ class StandardEnvironment {
     std::fesetenv(FE_DFL_ENV);
   }
   TKERN_HOST_MEMBER ~StandardEnvironment() { std::fesetenv(&saved_); }
+  TKERN_HOST_MEMBER static void flush_subnormals() {}  // other CPUs take no longer over them
 
  private:
   std::fenv_t saved_{};
@@ -60,6 +62,15 @@ __attribute__((noinline)) static auto call_apart(const Body& body) {
 template <class Body>
 TKERN_FN auto in_standard_environment(const Body& body) {
   const StandardEnvironment environment;
+  return call_apart(body);
+}
+
+/// The same for work whose values decay towards 0: x86 can take a hundred times as long over a subnormal
+/// number.
+template <class Body>
+TKERN_FN auto without_subnormals(const Body& body) {
+  const StandardEnvironment environment;
+  StandardEnvironment::flush_subnormals();
   return call_apart(body);
 }
 

@@ -14,6 +14,7 @@
 #include "tkern/seam/attention.h"
 #include "tkern/seam/cache.h"
 #include "tkern/seam/page_copy.h"
+#include "tkern/seam/recurrent.h"
 #include "tkern/seam/rope.h"
 
 namespace tkern::detail::seam {
@@ -52,6 +53,11 @@ struct TableChecker {
     return work.call.addressing == Addressing::blocks ? check_blocks_apart(work.call) : Status{};
   }
 };
+
+TKERN_FN size_t linear_attention_scratch(const TableChecker& /*backend*/,
+                                         const LinearAttentionLimits& /*limits*/) {
+  return 0;
+}
 
 }  // namespace tkern::detail::seam
 
@@ -106,6 +112,13 @@ TKERN_FN Status check_copy_slots(const detail::Pages& k_pages, const detail::Pag
                                  const ConstAnyView& sources, const ConstAnyView& targets) {
   return detail::seam::copy_within_cache(detail::seam::TableChecker{}, detail::CopyUnit::slot, k_pages,
                                          v_pages, sources, targets);
+}
+
+/// For linear_attention and causal_conv on so many tokens, whose `state` has so many slots.
+TKERN_FN Status check_state_batch(const StateBatch& batch, int64_t tokens, int64_t slots) {
+  TKERN_REQUIRE(tokens >= 0 && slots >= 0, "tokens and slots: must not be negative");
+  detail::StateTables tables;
+  return detail::make_state_tables(batch, tokens, slots, detail::Memory::host, tables);
 }
 
 /// For rope_qk and prepare_attention too.

@@ -6,5 +6,6 @@
 #include "tkern/seam/cache.h"
 #include "tkern/seam/page_copy.h"
 #include "tkern/seam/parts.h"
+#include "tkern/seam/recurrent.h"
 #include "tkern/seam/rope.h"
 #include "tkern/seam/rows.h"

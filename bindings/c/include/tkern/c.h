@@ -7,6 +7,7 @@
 #include "tkern/c/attention.h"
 #include "tkern/c/cache.h"
 #include "tkern/c/cuda.h"
+#include "tkern/c/recurrent.h"
 #include "tkern/c/rows.h"
 #include "tkern/c/types.h"
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tkern/cuda/attention/prefill/tiles.cuh"
+#include "tkern/cuda/device/ptx.cuh"
 
 namespace tkern::detail::gpu::prefill {
 
@@ -100,11 +101,6 @@ TKERN_DEVICE_FN void prefetch_map(const CUtensorMap& map) {
 }
 
 /// The block's numbered barriers; 0 is __syncthreads.
-template <int Threads>
-TKERN_DEVICE_FN void sync_at(int barrier) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
-}
-
 template <int Threads>
 TKERN_DEVICE_FN void arrive_at(int barrier) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
