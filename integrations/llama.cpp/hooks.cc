@@ -1,5 +1,6 @@
 // Where ggml's CPU back end offers each node to its accelerators, tkern.cmake has it call these functions
-// instead. They take attention and projections. Only this file knows ggml's private headers.
+// instead. They take attention, linear attention and projections. Only this file knows ggml's private
+// headers.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -11,6 +12,7 @@
 #include <type_traits>
 
 #include "attention_node.h"
+#include "delta_node.h"
 #include "ggml-cpu.h"
 #include "ggml-impl.h"
 #include "linear_node.h"
@@ -72,6 +74,14 @@ struct SharedPlan {
 
 bool is_attention(const ggml_tensor& node) {
   return node.op == GGML_OP_FLASH_ATTN_EXT && mode() != Mode::off;
+}
+
+bool is_delta_net([[maybe_unused]] const ggml_tensor& node) {
+#if TKERN_GGML_HAS_DELTA_NET
+  return node.op == GGML_OP_GATED_DELTA_NET && mode() != Mode::off;
+#else
+  return false;
+#endif
 }
 
 /// Only where tkern's product has been the faster: not against Arm's f16 or x86's bf16 instructions.
@@ -174,10 +184,19 @@ Status multiply(ggml_compute_params& params, const ggml_tensor& node) {
   return with_executor(params, [&](const Executor& executor) { return project(node, executor); });
 }
 
+Status recur(ggml_compute_params& params, const ggml_tensor& node) {
+  TKERN_TRY(check_delta_net(node));
+  return with_executor(params, [&](const Executor& executor) {
+    return run_delta_net(node, {static_cast<Job*>(params.wdata) + 1, params.wsize - sizeof(Job)}, executor);
+  });
+}
+
 /// What tkern needs of ggml's work buffer; 0 for a node that it does not take.
 size_t own_work_bytes(const ggml_tensor& node, int threads) {
   if (is_attention(node) && check_attention(node, kLayout).ok())
     return sizeof(SharedPlan) + work_bytes(node, threads);
+  if (is_delta_net(node) && check_delta_net(node).ok())
+    return sizeof(Job) + delta_net_work_bytes(node, threads);
   return is_fast_projection(node) && has_many_rows(node) ? sizeof(Job) : 0;
 }
 
@@ -203,6 +222,7 @@ extern "C" bool tkern_ggml_compute_forward(ggml_compute_params* params, ggml_ten
   if (ggml_cpu_extra_compute_forward(params, node)) return true;
   if (wants_reference(*params)) return false;
   if (is_attention(*node)) return is_served(*params, *node, attend(*params, *node));
+  if (is_delta_net(*node)) return is_served(*params, *node, recur(*params, *node));
   return is_fast_projection(*node) && is_served(*params, *node, multiply(*params, *node));
 }
 

@@ -47,7 +47,7 @@ def served(output, operation="FLASH_ATTN_EXT"):
 
 @pytest.mark.parametrize(
     ("operation", "cases", "least"),
-    [("FLASH_ATTN_EXT", ".", 1000), ("MUL_MAT", "type_a=(f32|f16|bf16),", 100)],
+    [("FLASH_ATTN_EXT", ".", 1000), ("GATED_DELTA_NET", ".", 50), ("MUL_MAT", "type_a=(f32|f16|bf16),", 100)],
 )
 def test_ggmls_own_cases_pass(operation, cases, least):
     if operation == "MUL_MAT" and platform.machine() != "x86_64":

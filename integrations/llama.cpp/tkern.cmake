@@ -1,4 +1,4 @@
-# Builds tkern's attention into an unmodified llama.cpp, or any project that builds ggml:
+# Builds tkern's kernels into an unmodified llama.cpp, or any project that builds ggml:
 #
 #     cmake -B build -DCMAKE_PROJECT_INCLUDE=/path/to/tkern/integrations/llama.cpp/tkern.cmake
 #
@@ -35,9 +35,10 @@ function(tkern_add_ggml_library sources)
   set(includes ${sources}/../include ${sources} ${sources}/ggml-cpu)
   tkern_file_mentions(${sources}/../include/ggml.h ggml_flash_attn_ext_rows kv_rows)
   tkern_file_mentions(${sources}/../include/ggml.h ggml_flash_attn_ext_set_n_kv_max key_bound)
+  tkern_file_mentions(${sources}/../include/ggml.h GGML_OP_GATED_DELTA_NET delta_net)
   tkern_file_mentions(${sources}/ggml-cpu/ggml-cpu-impl.h use_ref reference)
   set(features -DTKERN_GGML_HAS_KV_ROWS=${kv_rows} -DTKERN_GGML_HAS_KEY_BOUND=${key_bound}
-               -DTKERN_GGML_HAS_REFERENCE=${reference})
+               -DTKERN_GGML_HAS_DELTA_NET=${delta_net} -DTKERN_GGML_HAS_REFERENCE=${reference})
 
   set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
   try_compile(TKERN_GGML_FITS ${CMAKE_BINARY_DIR}/tkern/fit SOURCES ${here}/hooks.cc CXX_STANDARD 17
@@ -49,7 +50,8 @@ function(tkern_add_ggml_library sources)
   endif()
 
   # A library of its own keeps ggml's -march flags away from the kernels, which choose a target at run time.
-  add_library(tkern_ggml OBJECT ${here}/attention_node.cc ${here}/hooks.cc ${here}/linear_node.cc)
+  add_library(tkern_ggml OBJECT ${here}/attention_node.cc ${here}/delta_node.cc ${here}/hooks.cc
+                                ${here}/linear_node.cc)
   set_target_properties(tkern_ggml PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_include_directories(tkern_ggml SYSTEM PRIVATE ${includes})
   target_compile_definitions(tkern_ggml PRIVATE ${features})
@@ -78,7 +80,7 @@ function(tkern_attach_to_ggml)
   foreach(target IN LISTS targets)
     target_link_libraries(${target} PRIVATE tkern_ggml)
   endforeach()
-  message(STATUS "tkern: serving flash attention in ${targets}")
+  message(STATUS "tkern: serving nodes in ${targets}")
 endfunction()
 
 cmake_language(DEFER DIRECTORY ${CMAKE_SOURCE_DIR} CALL tkern_attach_to_ggml)
