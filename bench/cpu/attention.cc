@@ -97,6 +97,29 @@ Case windowed(const Shape& s, int64_t keys) {
   return s.rated(kernel, Format::f16);
 }
 
+/// Each query names s.keys of `keys` keys, at random and in no order. Each turn has other keys, and so has
+/// the contiguous run that it is measured against. With `value_dim`, V is the first so many channels of K.
+Case top_k(const Shape& s, int64_t keys, Format format, int64_t value_dim = 0) {
+  const int64_t width = value_dim != 0 ? value_dim : s.dim, runs = keys / s.keys;
+  const Array q(Format::f32, {1, s.heads, s.queries, s.dim}),
+      out(Format::f32, {1, s.heads, s.queries, width});
+  const Array k = cold_array(format, {1, s.kv_heads, keys, s.dim});
+  const Array v = value_dim != 0 ? k : cold_array(format, {1, s.kv_heads, keys, s.dim});
+  const Array order(shuffled(keys), {runs, s.keys});
+  const auto scratch = Shape{s.heads, s.kv_heads, s.dim, keys, s.queries}.scratch();
+  const auto named = [=](int64_t turn, const tkern::Executor& executor) {
+    tkern::AttentionOptions options;
+    options.key_indices = (*order).slice(0, turn * s.queries % runs, s.queries);
+    return tkern::attention(*q, k[turn], v[turn].slice(3, 0, width), *out, *scratch, options, executor);
+  };
+  const auto contiguous = [=](int64_t turn, const tkern::Executor& executor) {
+    const int64_t first = turn % runs * s.keys;
+    return tkern::attention(*q, k[turn].slice(2, first, s.keys),
+                            v[turn].slice(2, first, s.keys).slice(3, 0, width), *out, *scratch, {}, executor);
+  };
+  return s.rated(named, format).against("contiguous", contiguous);
+}
+
 /// One sequence in shuffled f16 pages.
 struct Paged {
   explicit Paged(const Shape& s)
@@ -237,6 +260,12 @@ void add_attention() {
   }
   add("decode/32/8x128/131072/window:4096",
       [=] { return windowed(decode, 131072).against("4096_keys", f16(decode)); });
+  for (const Shape& s : {small_decode, Shape{32, 8, 128, 2048}, Shape{32, 8, 128, 2048, 32}}) {
+    for (const Format format : {Format::f16, Format::q8_0})
+      add(s.name() + "/" + name_of(format) + "/top_k_of:131072", [=] { return top_k(s, 131072, format); });
+  }
+  for (const Shape& s : {Shape{16, 1, 576, 2048}, Shape{128, 1, 576, 2048}, Shape{128, 1, 576, 2048, 8}})
+    add(s.name() + "/bf16/top_k_of:131072", [=] { return top_k(s, 131072, Format::bf16, 512); });
   for (const Shape& s : {Shape{8, 2, 64, 1024}, Shape{8, 2, 64, 1024, 512}}) {
     add(s.name() + "/key_mask_of:100000", [=] { return key_masked(s, 100'000); });
   }

@@ -2,7 +2,7 @@
 
 import argparse
 
-from decode import compare_compressed, compare_decode, time_mla
+from decode import compare_compressed, compare_decode, time_mla, time_top_k
 from rows import compare_rows, time_cache
 from timing import require_gpu
 
@@ -10,6 +10,7 @@ TABLES = {
     "decode": compare_decode,
     "compressed": compare_compressed,
     "mla": time_mla,
+    "top-k": time_top_k,
     "rows": compare_rows,
     "cache": time_cache,
 }

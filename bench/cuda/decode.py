@@ -1,6 +1,7 @@
 """The tables of decode attention."""
 
 import statistics
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,13 @@ DECODE = [
 FORMATS = ["q8_0", "fp8_e4m3", "q4_0", "q4_1", "affine3", "affine2"]
 MLA = [Shape(1, 16, 1, 576, 4096), Shape(64, 16, 1, 576, 4096), Shape(16, 128, 1, 576, 4096)]
 MLA_VALUE_DIM = 512
+TOP_K = 2048
+SPARSE = [
+    Shape(1, 32, 8, 128, 131072),
+    Shape(8, 32, 8, 128, 131072),
+    Shape(1, 128, 1, 576, 131072),
+    Shape(32, 128, 1, 576, 131072),
+]
 
 
 def paged_inputs(shape: Shape) -> tuple[torch.Tensor, ...]:
@@ -77,3 +85,31 @@ def time_mla() -> None:
         operations = 2 * shape.batch * shape.heads * shape.keys * (shape.dim + MLA_VALUE_DIM)
         time = microseconds(tkern.paged_attention, partial(mla_inputs, shape), moved_bytes)
         line(shape, f"{time:.1f}", f"{moved_bytes / time / 1e6:.2f}", f"{operations / time / 1e6:.0f}")
+
+
+def top_k_inputs(shape: Shape, format_name: str) -> tuple[Any, ...]:
+    q, k, v = shape.inputs()
+    if shape.dim > MLA_VALUE_DIM:
+        v = k[..., :MLA_VALUE_DIM]
+    indices = (
+        torch.rand(shape.batch, 1, shape.keys, device=q.device).topk(min(TOP_K, shape.keys)).indices.int()
+    )
+    if format_name != "bf16":
+        return q, tkern.quantize(k, format_name), tkern.quantize(v, format_name), indices
+    return q, k, v, indices
+
+
+def time_top_k() -> None:
+    def named(q: torch.Tensor, k: Any, v: Any, indices: torch.Tensor) -> torch.Tensor:
+        return tkern.attention(q, k, v, key_indices=indices)
+
+    def contiguous(q: torch.Tensor, k: Any, v: Any, _: torch.Tensor) -> torch.Tensor:
+        return tkern.attention(q, k, v)
+
+    heading(f"Top {TOP_K} keys", "Contiguous, us", "key_indices, us", "Ratio")
+    for shape in SPARSE:
+        short = replace(shape, keys=TOP_K)
+        for name in ["bf16"] if shape.dim > MLA_VALUE_DIM else ["bf16", "q8_0"]:
+            alone = microseconds(contiguous, partial(top_k_inputs, short, name), short.kv_bytes)
+            chosen = microseconds(named, partial(top_k_inputs, shape, name), short.kv_bytes)
+            line(f"{shape}, {name}", f"{alone:.1f}", f"{chosen:.1f}", f"{chosen / alone:.2f}")

@@ -3,6 +3,7 @@
 #include "tkern/cuda/attention/prefill/prefill.cuh"
 #include "tkern/cuda/attention/prefix.cuh"
 #include "tkern/cuda/attention/probe.cuh"
+#include "tkern/cuda/attention/selection.cuh"
 
 namespace tkern::detail::gpu {
 
@@ -34,5 +35,6 @@ template Status run_precompiled(const PrefillMerge&, cudaStream_t);
 template Status run_precompiled(const DecodePlan&, cudaStream_t);
 template Status run_precompiled(const PrefillPlan&, cudaStream_t);
 template Status run_precompiled(const PrefixTables&, cudaStream_t);
+template Status run_precompiled(const SelectionRound&, cudaStream_t);
 
 }  // namespace tkern::detail::gpu

@@ -10,6 +10,12 @@ target_compile_options(cpu_tests PRIVATE -O0)
 target_link_libraries(cpu_tests PRIVATE tkern_cases tkern_cpu_test_main tkern_warnings)
 add_test(NAME Cpu.CasesOnEverySimdTarget COMMAND cpu_tests --gtest_brief=1)
 
+# What CUDA does with key_indices before it attends is plain C++, so its cases run here too.
+add_executable(cuda_round_tests cuda_rounds/backend.cc ../cases/attention_key_indices.cc)
+target_compile_options(cuda_round_tests PRIVATE -O0)
+target_link_libraries(cuda_round_tests PRIVATE tkern_test_support tkern::precompiled GTest::gtest_main tkern_warnings)
+add_test(NAME Cpu.CudaRoundsOfKeyIndices COMMAND cuda_round_tests --gtest_brief=1)
+
 # Passes if that mistake of misuse/views.cc gives a static_assert that starts with `message`, and no other error.
 function(add_view_error_test name mistake message)
   add_test(NAME Views.${name}IsOneError COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -DMISTAKE=${mistake}

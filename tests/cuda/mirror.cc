@@ -97,7 +97,7 @@ PageViews Mirror::operator()(const PageViews& pages) {
 AttentionOptions Mirror::operator()(AttentionOptions options) {
   for (ConstAnyView* view :
        {&options.mask, &options.query_positions, &options.kv_lens, &options.alibi_slopes, &options.sinks,
-        &options.prefix_groups, &options.prefix_lens, &options.tree_mask})
+        &options.prefix_groups, &options.prefix_lens, &options.tree_mask, &options.key_indices})
     *view = (*this)(*view);
   for (AnyView* view : {&options.log_sum_exp, &options.page_mass, &options.mask_cache})
     *view = (*this)(*view);

@@ -1,7 +1,8 @@
 // Routing is plain C++, so these run without a GPU. No address is read.
-#include "tkern/cuda/attention/prefix.h"
+#include <vector>
 
 #include "support/test.h"
+#include "tkern/cuda/attention/selection.h"
 #include "tkern/spec/attention_checks.h"
 
 namespace tkern::detail::gpu {
@@ -19,7 +20,9 @@ struct Paged {
   Format queries = Format::bf16, stored = Format::bf16;
   AttentionOptions options = {};
 
-  [[nodiscard]] size_t bound() const { return scratch_bound({sequences, tokens, 4096, 32, dim, value_dim}); }
+  [[nodiscard]] size_t bound() const {
+    return scratch_bound({sequences, tokens, 4096, 32, dim, value_dim, 0, options.key_indices.extents[1]});
+  }
 
   [[nodiscard]] AttentionRequest request(size_t scratch_bytes) const {
     const Scratch scratch{address(1), scratch_bytes};
@@ -128,6 +131,70 @@ TEST(Routes, ASharedPrefixIsReadOnceWhereThatPays) {
   EXPECT_TRUE(shares(64, 2048, false));
   EXPECT_FALSE(shares(64, 2048, true));
   EXPECT_FALSE(shares(2, 512, false));
+}
+
+struct RoutedRound {
+  SelectionRound round;
+  Route route;
+};
+
+/// With 2048 key_indices for each token.
+std::vector<RoutedRound> rounds_of(Paged call) {
+  call.options.key_indices = view(address(8), Format::i32, call.tokens, 2048);
+  std::vector<RoutedRound> rounds;
+  EXPECT_OK(for_each_round(call.request(call.bound()),
+                           [&](const SelectionRound& round, const AttentionRequest& plain) {
+                             EXPECT_EQ(static_cast<Byte*>(plain.scratch.data) + plain.scratch.bytes,
+                                       static_cast<Byte*>(address(1)) + call.bound());
+                             rounds.push_back({round, {}});
+                             return route_attention(plain, kHopper, rounds.back().route);
+                           }));
+  return rounds;
+}
+
+TEST(Routes, KeyIndicesReadFloatPoolsInPlaceAndCopyCompressedOnes) {
+  Paged call{64, 64};
+  const std::vector<RoutedRound> floats = rounds_of(call);
+  ASSERT_EQ(floats.size(), 1U);
+  EXPECT_FALSE(floats[0].round.copies);
+  EXPECT_EQ(floats[0].route.decode.loop, TileLoop::scattered);
+  EXPECT_EQ(floats[0].route.prefill.kernel, PrefillKernel::none);
+  for (const Format stored : {Format::q4_0, Format::q8_0, Format::fp8_e4m3}) {
+    call.stored = stored;
+    for (const RoutedRound& each : rounds_of(call)) {
+      EXPECT_TRUE(each.round.copies);
+      EXPECT_EQ(each.route.decode.loop, TileLoop::pooled);
+    }
+  }
+}
+
+TEST(Routes, KeyIndicesOfMlaGetTheLatentKernelAndEachRoundSplitsAsOneTokenDoes) {
+  for (const Format stored : {Format::bf16, Format::fp8_e4m3}) {
+    const int alone =
+        rounds_of({1, 1, 1, 576, 512, 64, Format::bf16, stored})[0].route.prefill.parts.max_splits;
+    EXPECT_GT(alone, 1);
+    const std::vector<RoutedRound> prompt = rounds_of({1, 4000, 1, 576, 512, 64, Format::bf16, stored});
+    int64_t tokens = 0;
+    for (const RoutedRound& each : prompt) {
+      EXPECT_EQ(each.round.first_token, tokens);
+      tokens += each.round.tokens;
+      EXPECT_GE(each.round.tokens, 64);
+      EXPECT_FALSE(each.round.copies);
+      EXPECT_EQ(each.route.prefill.kernel, PrefillKernel::latent);
+      EXPECT_TRUE(each.route.prefill.values_in_keys);
+      EXPECT_EQ(each.route.prefill.parts.max_splits, alone);
+    }
+    EXPECT_EQ(tokens, 4000);
+  }
+}
+
+TEST(Routes, KeyIndicesWithoutRoomForOneTokenAreAnError) {
+  Paged call;
+  call.options.key_indices = view(address(8), Format::i32, call.tokens, 2048);
+  SelectionRound round;
+  EXPECT_EQ(plan_selection(call.request(8192), round).code(), StatusCode::scratch_too_small);
+  ASSERT_OK(plan_selection(call.request(16384), round));
+  EXPECT_EQ(round.tokens, 1);
 }
 
 TEST(Routes, SpareScratchIsBounded) {

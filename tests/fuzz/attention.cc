@@ -29,6 +29,7 @@ struct Lengths {
     longest = std::max(longest, length);
   }
   [[nodiscard]] int64_t total() const { return starts.back(); }
+  [[nodiscard]] int64_t shortest() const { return each.empty() ? 0 : std::ranges::min(each); }
 };
 
 Lengths draw_lengths(Call& call, int64_t count, int64_t largest) {
@@ -49,7 +50,7 @@ struct Attention {
   tkern_scratch scratch{};
 
   Attention(Call& drawn_from, const Heads& heads, const Shape& rows, int64_t sequences, int64_t keys,
-            int64_t blocks = -1)
+            int64_t shortest, int64_t blocks = -1)
       : call(drawn_from),
         options(call.sized(tkern_attention_options_init)),
         threads(static_cast<int32_t>(call.between(1, 5))) {
@@ -73,7 +74,9 @@ struct Attention {
     if (call.flag()) options->alibi_slopes = call.input(call.float_format(), {heads.query});
     if (call.flag()) options->sinks = call.input(call.float_format(), {heads.query});
     if (call.flag()) options->log_sum_exp = call.row_values(rows, Use::output);
-    if (call.flag()) {
+    const int64_t named =
+        (blocks < 0 ? call.between(0, 2) == 2 : call.damage()) ? draw_key_indices(rows, heads, shortest) : 0;
+    if (named == 0 ? call.flag() : call.damage()) {
       const int64_t page_size = call.size(100);
       options->mass_page_size = call.integer(page_size);
       options->page_mass = call.output(TKERN_F32, with_width(keys / page_size + 1));
@@ -88,8 +91,18 @@ struct Attention {
         static_cast<int64_t>(static_cast<uint64_t>(rows[0]) * static_cast<uint64_t>(dense ? rows[2] : 1));
     tkern_attention_limits* limits = call.sized(tkern_attention_limits_init);
     *limits = {limits->size, sequences, tokens,          call.integer(keys),
-               heads.query,  heads.dim, heads.value_dim, std::max<int64_t>(blocks, 0)};
+               heads.query,  heads.dim, heads.value_dim, std::max<int64_t>(blocks, 0),
+               named};
     scratch = call.scratch(tkern_attention_scratch_bytes(limits, call.enumerator(threads)));
+  }
+
+  /// Returns their width.
+  int64_t draw_key_indices(Shape shape, const Heads& heads, int64_t shortest) {
+    shape[1] = heads.kv;
+    if (call.flag()) shape.erase(shape.begin() + 1);
+    shape.push_back(call.size(1000));
+    options->key_indices = call.indices(shape, -1, shortest - 1);
+    return shape.back();
   }
 
   void draw_scalar_options() {
@@ -132,8 +145,9 @@ void dense(Call& call) {
   const int64_t keys = std::clamp<int64_t>(call.extent(most_keys(heads)), 0, int64_t{1} << 56);
   const tkern_view k = call.input(call.kv_format(), {batch, heads.kv, keys, heads.dim});
   const tkern_view v = call.input(call.kv_format(), {batch, heads.kv, keys, heads.value_dim});
-  Attention attention(call, heads, {batch, heads.query, tokens}, batch, keys);
-  if (call.flag()) attention.options->kv_lens = call.indices({batch}, 0, keys);
+  const int64_t shortest = call.flag() ? keys : call.between(0, keys);
+  Attention attention(call, heads, {batch, heads.query, tokens}, batch, keys, shortest);
+  if (call.flag()) attention.options->kv_lens = call.indices({batch}, shortest, keys);
   attention.run(tkern_attention, tkern_plan_attention, k, v);
 }
 
@@ -146,7 +160,7 @@ void ragged(Call& call) {
   const tkern_view v = call.input(call.kv_format(), {keys.total(), heads.kv, heads.value_dim});
   const tkern_view query_starts = call.table(queries.starts);
   const tkern_view key_starts = call.table(keys.starts);
-  Attention(call, heads, {queries.total(), heads.query}, sequences, keys.longest)
+  Attention(call, heads, {queries.total(), heads.query}, sequences, keys.longest, keys.shortest())
       .run(tkern_ragged_attention, tkern_plan_ragged_attention, k, v, query_starts, key_starts);
 }
 
@@ -177,10 +191,10 @@ void paged(Call& call) {
     table->query_starts = call.table(queries.starts);
     tokens = queries.total();
   }
-  Attention attention(call, heads, {tokens, heads.query}, sequences, keys.longest);
+  Attention attention(call, heads, {tokens, heads.query}, sequences, keys.longest, keys.shortest());
   // With a single page in the pool, any prefix is shared.
   if (pages == 1 || call.damage()) {
-    const int64_t shortest = sequences == 0 ? 0 : std::ranges::min(keys.each);
+    const int64_t shortest = keys.shortest();
     const int64_t form = call.between(0, 2);
     if (form != 0) attention.options->prefix_groups = call.table({0, call.between(0, sequences), sequences});
     if (form == 2) attention.options->prefix_lens = call.indices({2}, 0, shortest);
@@ -226,7 +240,8 @@ void block_lists(Call& call) {
     block_count += std::ssize(blocks);
   }
   const int64_t tokens = std::ssize(lists);
-  Attention attention(call, heads, {tokens, heads.query}, std::ssize(keys.each), keys.longest, block_count);
+  Attention attention(call, heads, {tokens, heads.query}, std::ssize(keys.each), keys.longest, 0,
+                      block_count);
   // Blocks take their head sizes from q and out, so with other sizes there they would claim other memory.
   if (attention.q.extents[2] > heads.dim || attention.out.extents[2] > heads.value_dim) return;
   const tkern_block_list* kept = call.damage() ? nullptr : call.keep(lists);

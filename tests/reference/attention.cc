@@ -92,6 +92,8 @@ bool sees(const AttentionInput& input, int64_t head, int64_t query, int64_t key)
   if (input.window_right >= 0 && k - q > input.window_right) return false;
   const int64_t draft = input.q.shape[1] - (input.k.shape[1] - key);
   if (input.tree.present() && draft >= 0 && input.tree(query, draft) == 0) return false;
+  const int64_t kv_head = head / (input.q.shape[0] / input.k.shape[0]);
+  if (input.named.present() && input.named(kv_head, query, key) == 0) return false;
   if (input.chunk > 0 && floor_divide(q, input.chunk) != floor_divide(k, input.chunk)) return false;
   return !input.mask.present() || input.mask(head, query, key) != -HUGE_VAL;
 }

@@ -21,6 +21,7 @@ struct AttentionInput {
   double softcap = 0;
   Values mask;                 ///< Additive, [head, query, key].
   Values tree;                 ///< [query, query]: 0 hides that one of the last keys.
+  Values named;                ///< [1 or kv head, query, key]: 0 hides the key.
   Values alibi_slopes, sinks;  ///< [head].
 };
 

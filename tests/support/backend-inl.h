@@ -109,18 +109,20 @@ Status prepare_attention(const ConstAnyView& q, const ConstAnyView& k, const Con
 
 Status attention(const ConstAnyView& q, const ConstAnyView& k, const ConstAnyView& v, const AnyView& out,
                  const AttentionOptions& options) {
-  return TKERN_RUN(attention, q, k, v, out, ScratchFor{dense_limits(q, k, out)}, options);
+  return TKERN_RUN(attention, q, k, v, out, ScratchFor{with_options(dense_limits(q, k, out), options)},
+                   options);
 }
 
 Status ragged_attention(const ConstAnyView& q, const ConstAnyView& k, const ConstAnyView& v,
                         const RaggedBatch& batch, const AnyView& out, const AttentionOptions& options) {
-  return TKERN_RUN(ragged_attention, q, k, v, batch, out, ScratchFor{ragged_limits(q, batch, out)}, options);
+  return TKERN_RUN(ragged_attention, q, k, v, batch, out,
+                   ScratchFor{with_options(ragged_limits(q, batch, out), options)}, options);
 }
 
 Status paged_attention(const ConstAnyView& q, const ConstPages& k_pages, const ConstPages& v_pages,
                        const PageTable& table, const AnyView& out, const AttentionOptions& options) {
   return TKERN_RUN(paged_attention, q, k_pages, v_pages, table, out,
-                   ScratchFor{paged_limits(q, k_pages, table, out)}, options);
+                   ScratchFor{with_options(paged_limits(q, k_pages, table, out), options)}, options);
 }
 
 Status block_attention(const ConstAnyView& q, const BlockList<void>* lists, int64_t list_count,

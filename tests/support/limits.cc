@@ -86,4 +86,10 @@ AttentionLimits block_limits(const ConstAnyView& q, const BlockList<void>* lists
   return limits;
 }
 
+AttentionLimits with_options(AttentionLimits limits, const AttentionOptions& options) {
+  const ConstAnyView& lists = options.key_indices;
+  if (lists.rank >= 1 && lists.rank <= 4) limits.key_indices = sane(lists.extents[lists.rank - 1]);
+  return limits;
+}
+
 }  // namespace tkern::test

@@ -14,5 +14,7 @@ AttentionLimits paged_limits(const ConstAnyView& q, const backend::ConstPages& k
                              const PageTable& table, const ConstAnyView& out);
 AttentionLimits block_limits(const ConstAnyView& q, const BlockList<void>* lists, int64_t list_count,
                              const ConstAnyView& out);
+/// Adds what the options ask of the limits.
+AttentionLimits with_options(AttentionLimits limits, const AttentionOptions& options);
 
 }  // namespace tkern::test

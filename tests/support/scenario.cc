@@ -102,6 +102,22 @@ void add_random_masks(Scenario& scenario, Format format, bool for_each_head, Ran
   }
 }
 
+void add_random_key_indices(Scenario& scenario, int64_t width, bool for_each_head, Random& random) {
+  scenario.options.mass_page_size = 0;
+  for (SequenceData& sequence : scenario.sequences) {
+    Values& named = sequence.key_indices;
+    named = Values({for_each_head ? sequence.k[0].extents[0] : 1, sequence.queries(), width}, -1);
+    const int64_t keys = sequence.keys();
+    for (int64_t row = 0; keys > 0 && row < named.rows(); ++row) {
+      const double padding = random.pick({0.0, 0.0, 0.0, 0.1, 0.9, 1.0});
+      const auto first = named.data.begin() + row * width;
+      std::generate_n(first, width,
+                      [&] { return random.chance(padding) ? -1 : random.integer(0, keys - 1); });
+      if (random.chance(0.2)) std::sort(first, first + width);
+    }
+  }
+}
+
 void put_v_inside_k(Scenario& scenario, int64_t value_dim) {
   scenario.v_inside_k = true;
   scenario.v_scales = scenario.k_scales;
@@ -178,6 +194,7 @@ std::string describe(const Scenario& scenario) {
   if (options.window_left) text << "; window_left " << *options.window_left;
   if (options.window_right) text << "; window_right " << *options.window_right;
   if (first.tree.present()) text << "; tree_mask";
+  if (first.key_indices.present()) text << "; key_indices " << to_string(first.key_indices.shape);
   if (options.chunk > 0) text << "; chunk " << options.chunk;
   if (options.softcap > 0) text << "; softcap " << options.softcap;
   if (options.query_start) text << "; query_start " << *options.query_start;

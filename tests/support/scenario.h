@@ -22,6 +22,7 @@ struct SequenceData {
   Array tree;                          ///< Boolean [query, query]; in all sequences or in none.
   std::vector<int64_t> positions;      ///< Of the queries, with Scenario::explicit_positions.
   std::vector<int64_t> key_positions;  ///< Ascending; 0, 1, 2... if empty. Only for Route::blocks.
+  Values key_indices = {};             ///< [1 or kv head, query, k]; in all sequences or in none.
 
   [[nodiscard]] int64_t queries() const { return q.extents[1]; }
   [[nodiscard]] int64_t keys() const;
@@ -61,6 +62,9 @@ Scenario random_scenario(const Sizes& sizes, Random& random);
 Sizes random_sizes(int64_t max_keys, Random& random);
 /// Gives every sequence a mask with scattered holes, long holes and empty rows.
 void add_random_masks(Scenario& scenario, Format format, bool for_each_head, Random& random);
+/// Gives each query `width` key_indices, some of them repeats and padding, and drops page_mass. Not for
+/// blocks.
+void add_random_key_indices(Scenario& scenario, int64_t width, bool for_each_head, Random& random);
 /// Makes V the first `value_dim` channels of K.
 void put_v_inside_k(Scenario& scenario, int64_t value_dim);
 

@@ -101,6 +101,13 @@ reference::AttentionInput reference_input(const Scenario& scenario, const Sequen
   input.window_left = options.window_left.value_or(-1);
   input.window_right = options.window_right.value_or(-1);
   input.tree = sequence.tree.values();
+  if (const Values& lists = sequence.key_indices; lists.present()) {
+    input.named = Values({lists.shape[0], sequence.queries(), sequence.keys()});
+    for (int64_t i = 0; i < lists.size(); ++i) {
+      if (lists[i] >= 0)
+        input.named[i / lists.width() * sequence.keys() + static_cast<int64_t>(lists[i])] = 1;
+    }
+  }
   input.chunk = options.chunk;
   input.softcap = options.softcap;
   input.mask = sequence.mask.values();

@@ -138,6 +138,7 @@ class Call {
       options_.mask = !dense() && mask.extents[1] == 1 && toss() ? mask.at(1, 0) : mask;
     }
     if (first_.tree.present()) place_trees();
+    if (first_.key_indices.present()) place_key_indices();
     if (placement_.route == Route::blocks) {
       options_.query_start.reset();
     } else if (scenario_.explicit_positions) {
@@ -158,6 +159,14 @@ class Call {
     for (int64_t s = 0; s < count(); ++s)
       rows_of(trees, s).slice(2, 0, sequence(s).queries()).assign_bytes(sequence(s).tree.bytes());
     options_.tree_mask = trees.at(1, 0);
+  }
+
+  void place_key_indices() {
+    const Shape& shape = first_.key_indices.shape;
+    const Array lists = keep(new_rows(toss() ? Format::i64 : Format::i32, shape[0], shape[2]));
+    for (int64_t s = 0; s < count(); ++s) rows_of(lists, s).assign(sequence(s).key_indices);
+    const Array shortest = dense() && count() == 1 ? lists.at(1, 0).at(0, 0) : lists.at(1, 0);
+    options_.key_indices = shape[0] > 1 || toss() ? lists : (toss() ? lists.at(1, 0) : shortest);
   }
 
   Array keep(const Array& array) { return kept_.emplace_back(array); }

@@ -39,6 +39,7 @@ Status translate(const tkern_attention_options& given, AttentionOptions& options
   if (given.has_window_right != 0) options.window_right = given.window_right;
   options.tree_mask = from(given.tree_mask);
   options.mask_cache = from(given.mask_cache);
+  options.key_indices = from(given.key_indices);
   return {};
 }
 
@@ -50,6 +51,7 @@ Status translate(const tkern_attention_limits& given, AttentionLimits& limits) {
   limits.head_dim = given.head_dim;
   limits.value_dim = given.value_dim;
   limits.blocks = given.blocks;
+  limits.key_indices = given.key_indices;
   return {};
 }
 
@@ -85,7 +87,8 @@ void tkern_attention_options_init(tkern_attention_options* options, size_t size)
 
 void tkern_attention_limits_init(tkern_attention_limits* limits, size_t size) {
   const AttentionLimits defaults;
-  init(limits, size, {0, defaults.sequences, defaults.query_tokens, defaults.keys, defaults.heads, 0, 0, 0});
+  init(limits, size,
+       {0, defaults.sequences, defaults.query_tokens, defaults.keys, defaults.heads, 0, 0, 0, 0});
 }
 
 size_t tkern_attention_scratch_bytes(const tkern_attention_limits* limits, int32_t threads) {

@@ -25,9 +25,9 @@ class CAttention : public testing::Test {
 };
 
 TEST_F(CAttention, ScratchSizeMatchesCpp) {
-  tkern_attention_limits limits{sizeof(limits), 3, 70, 9000, 8, 64, 96, 11};
+  tkern_attention_limits limits{sizeof(limits), 3, 70, 9000, 8, 64, 96, 11, 5000};
   EXPECT_EQ(tkern_attention_scratch_bytes(&limits, 5),
-            attention_scratch_bytes({3, 70, 9000, 8, 64, 96, 11}, 5));
+            attention_scratch_bytes({3, 70, 9000, 8, 64, 96, 11, 5000}, 5));
   limits.size = 0;
   EXPECT_EQ(tkern_attention_scratch_bytes(&limits, 5), SIZE_MAX);
 }
@@ -77,6 +77,9 @@ TEST_F(CAttention, DenseMatchesCppAsEachOptionIsAdded) {
   compare();
   options.tree_mask = {}, same.tree_mask = {};
   options.has_window_right = 1, same.window_right = 0;
+  compare();
+  const Array named({4998, 7, -1, 4999, 4997, -1}, 2, 3);
+  options.key_indices = named.c, same.key_indices = named.cpp;
   compare();
 }
 

@@ -55,7 +55,7 @@ void run_layer(const tkern_executor* executor, float* y) {
   table.pages = tkern_view_2d(managed<int32_t>({1, 0}), TKERN_I32, 1, 2);
   table.kv_lens = tkern_view_1d(managed<int32_t>({5}), TKERN_I32, 1);
   table.query_starts = tkern_view_1d(managed<int32_t>({0, 5}), TKERN_I32, 2);
-  const tkern_attention_limits limits{sizeof(limits), 1, kTokens, 8, kHeads, kDim, 0, 0};
+  const tkern_attention_limits limits{sizeof(limits), 1, kTokens, 8, kHeads, kDim, 0, 0, 0};
   const size_t bytes = executor != nullptr ? tkern_cuda_attention_scratch_bytes(&limits)
                                            : tkern_attention_scratch_bytes(&limits, 1);
   const tkern_scratch scratch{managed(std::vector<char>(bytes)), bytes};

@@ -125,7 +125,7 @@ TEST(CStructs, CudaExecutorNeverRunsOnTheCpu) {
   tkern_executor executor;
   tkern_cuda_executor_init(&executor, sizeof(executor), nullptr);
   EXPECT_EQ(tkern_linear(x.c, weight.c, y.c, nullptr, &executor).code, TKERN_UNSUPPORTED);
-  const tkern_attention_limits limits{sizeof(limits), 1, 1, 8, 1, 64, 0, 0};
+  const tkern_attention_limits limits{sizeof(limits), 1, 1, 8, 1, 64, 0, 0, 0};
   EXPECT_EQ(tkern_cuda_attention_scratch_bytes(&limits) != SIZE_MAX, tkern_built_with_cuda() != 0);
 }
 

@@ -15,7 +15,8 @@ constexpr const char* kOptionsSchema =
     "SymInt? mass_page_size=None, bool chunk_invariant=False, bool integer_query=False, Trace? trace=None, "
     "str precision=\"exact\", SymInt? shared_prefix=None, Tensor? prefix_groups=None, Tensor? "
     "prefix_lens=None, "
-    "SymInt? window_left=None, SymInt? window_right=None, Tensor? tree_mask=None, Cache? mask_cache=None)";
+    "SymInt? window_left=None, SymInt? window_right=None, Tensor? tree_mask=None, Cache? mask_cache=None, "
+    "Tensor? key_indices=None)";
 
 int64_t read_optional_size(Call& call, const char* name) {
   if (call.skip_none()) return 0;
@@ -51,18 +52,21 @@ AttentionOptions read_options(Call& call, const Fp8Scales& fp8_scales) {
   if (!call.skip_none()) options.window_right = call.integer("window_right");
   options.tree_mask = call.optional_input("tree_mask");
   options.mask_cache = call.optional_output("mask_cache");
+  options.key_indices = call.optional_input("key_indices");
   return options;
 }
 
 int64_t product(int64_t a, int64_t b) { return detail::product_fits(a, b) ? a * b : detail::kMaxSpan; }
 
 /// The arguments are not checked yet: whatever they hold, this must stay in bounds and not overflow.
-AttentionLimits limits_of(const AnyView& q, const AnyView& out, int64_t sequences, int64_t keys) {
+AttentionLimits limits_of(const AnyView& q, const AnyView& out, int64_t sequences, int64_t keys,
+                          const ConstAnyView& key_indices = {}) {
   const auto width = [](const AnyView& view) {
     return std::min(view.extents[view.rank - 1], detail::kMaxHeadDim);
   };
   const int64_t tokens = q.rank == 4 ? product(q.extents[0], q.extents[2]) : q.extents[0];
-  return {std::max<int64_t>(sequences, 0), tokens, keys, q.extents[1], width(q), width(out), 0};
+  const int64_t named = key_indices.present() ? key_indices.extents[key_indices.rank - 1] : 0;
+  return {std::max<int64_t>(sequences, 0), tokens, keys, q.extents[1], width(q), width(out), 0, named};
 }
 
 void attention(Call& call) {
@@ -71,7 +75,7 @@ void attention(Call& call) {
   const AnyView kv_lens = call.optional_input("kv_lens"), out = call.output("out");
   AttentionOptions options = read_options(call, {k.scale, v.scale});
   options.kv_lens = kv_lens;
-  const AttentionLimits limits = limits_of(q, out, q.extents[0], k.view.extents[2]);
+  const AttentionLimits limits = limits_of(q, out, q.extents[0], k.view.extents[2], options.key_indices);
   call.run([&](const auto& device) {
     return seam::attention(device, q, k.view, v.view, out, device.scratch(limits), options);
   });
@@ -82,8 +86,9 @@ void ragged_attention(Call& call) {
   const Stored k = call.stored("k"), v = call.stored("v");
   const RaggedBatch batch{call.optional_input("query_lens"), call.input("kv_lens")};
   const AnyView out = call.output("out");
-  const AttentionLimits limits = limits_of(q, out, batch.key_starts.extents[0] - 1, k.view.extents[0]);
   const AttentionOptions options = read_options(call, {k.scale, v.scale});
+  const AttentionLimits limits =
+      limits_of(q, out, batch.key_starts.extents[0] - 1, k.view.extents[0], options.key_indices);
   call.run([&](const auto& device) {
     return seam::ragged_attention(device, q, k.view, v.view, batch, out, device.scratch(limits), options);
   });
@@ -104,7 +109,8 @@ void paged_attention(Call& call) {
   call.run([&](const auto& device) {
     TKERN_TRY(device.share(k.pages.list, v.pages.list));
     return seam::paged_attention(device, q, detail::read_only(k.pages), detail::read_only(v.pages), table,
-                                 out, device.scratch(limits_of(q, out, sequences, keys)), options);
+                                 out, device.scratch(limits_of(q, out, sequences, keys, options.key_indices)),
+                                 options);
   });
 }
 

@@ -45,6 +45,9 @@ class Options(TypedDict, total=False):
                      as drafts, and a query sees those for which its row has True.
     mask_cache:      int32 [128 + 5 * rows * ceil(keys / 64)] for a mask of so many rows. A kernel may keep
                      there what it finds out about the mask. Its first word must be 0 for each new mask.
+    key_indices:     the keys that each query sees, in any order; a repeat counts once, and -1 pads. It is
+                     [token, k], [batch, token, k] or [batch, kv head, token, k]; where q is [token, head,
+                     dim], [token, k] or [token, kv head, k]. `causal`, windows and masks still apply.
     """
 
     causal: bool
@@ -70,6 +73,7 @@ class Options(TypedDict, total=False):
     window_right: int | None
     tree_mask: Array | None
     mask_cache: Array | None
+    key_indices: Indices | None
 
 
 class MaskOptions(Options, total=False):

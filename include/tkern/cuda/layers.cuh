@@ -21,8 +21,8 @@ TKERN_FN Status check_projection(const Blas& /*backend*/, const char* name, Form
 
 /// The lengths are on the device, so attention splits its keys as far as the scratch that is left allows.
 TKERN_FN Status check_attention(const Blas& backend, const AttentionCall& call, size_t& bytes) {
-  bytes = attention_scratch(
-      backend, {call.sequences, call.q.extents[2], 0, call.heads(), call.head_dim(), call.value_dim()});
+  bytes = attention_scratch(backend, {call.sequences, call.q.extents[2], 0, call.heads(), call.head_dim(),
+                                      call.value_dim(), 0, call.key_indices.width()});
   return gpu::refuse_trace(call.trace);
 }
 

@@ -75,6 +75,11 @@ struct AttentionOptions {
   /// broadcasts. A kernel may keep there what it finds out about `mask`, for later calls with the same one.
   /// Its first word must be 0 at the first call, and whenever the mask has changed.
   AnyView mask_cache = {};
+  /// The keys that each query sees, by their number in its sequence: i32 or i64 [token, k], [batch, token, k]
+  /// or [batch, kv head, token, k]; or [token, k] or [token, kv head, k]. A row is a set: its order does not
+  /// matter, a repeat counts once, and -1 pads. The other options may hide some of them. Not for block lists
+  /// or page_mass.
+  ConstAnyView key_indices = {};
 };
 
 /// Upper bounds on the calls that one scratch allocation must serve.
@@ -84,8 +89,9 @@ struct AttentionLimits {
   int64_t keys = 0;          ///< Of the longest sequence.
   int64_t heads = 1;         ///< Query heads.
   int64_t head_dim = 0;
-  int64_t value_dim = 0;  ///< 0 means head_dim.
-  int64_t blocks = 0;     ///< For block_attention: of all lists together, a shared list counted once.
+  int64_t value_dim = 0;    ///< 0 means head_dim.
+  int64_t blocks = 0;       ///< For block_attention: of all lists together, a shared list counted once.
+  int64_t key_indices = 0;  ///< The width of AttentionOptions::key_indices.
 };
 
 namespace detail {
@@ -132,6 +138,7 @@ struct AttentionCall {
   Tensor prefix_groups, prefix_lens;
   Tensor tree_mask;  ///< [1, batch, token, draft].
   Tensor mask_cache;
+  Tensor key_indices;  ///< [batch, kv head, token, k]. Read it through key_indices.h.
 
   [[nodiscard]] TKERN_MEMBER int64_t heads() const { return q.extents[1]; }
   [[nodiscard]] TKERN_MEMBER int64_t kv_heads() const { return k.kv_heads(); }

@@ -151,6 +151,7 @@ TKERN_FN Status check_attention_overlap(const AttentionCall& call, const Scratch
                             {"v", v},
                             {"mask", call.mask},
                             {"tree_mask", call.tree_mask},
+                            {"key_indices", call.key_indices},
                             {"query_positions", call.positions},
                             {"kv_lens", call.kv_lens},
                             {"query_starts", call.query_starts},
@@ -193,6 +194,7 @@ TKERN_FN Status finish_attention_call(const AttentionArguments& arguments, const
   TKERN_TRY(make_head_values("alibi_slopes", options.alibi_slopes, call.heads(), call.alibi_slopes));
   TKERN_TRY(make_head_values("sinks", options.sinks, call.heads(), call.sinks));
   TKERN_TRY(take_tree_mask(options.tree_mask, call));
+  TKERN_TRY(take_key_indices(options.key_indices, call));
   Tensor& positions = call.positions;
   TKERN_TRY(make_optional_tensor("query_positions", options.query_positions, 1, call.q.rank - 2,
                                  kIndexFormats, positions));

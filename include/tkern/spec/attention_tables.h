@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "tkern/spec/attention.h"
+#include "tkern/spec/key_indices.h"
 #include "tkern/spec/mask.h"
 #include "tkern/spec/overlap.h"
 #include "tkern/spec/shared_prefix.h"
@@ -105,6 +106,56 @@ TKERN_FN int64_t find_seen_key(const AttentionCall& call, const Sequence& sequen
   return keys.end;
 }
 
+TKERN_FN Status check_page(const AttentionCall& call, int64_t s, int64_t entry, int64_t page,
+                           const WrittenMemory& written) {
+  TKERN_REQUIRE(page >= 0 && page < call.k.pages(),
+                "block table: sequence %lld names page %lld at entry %lld, but there are %lld pages", lld(s),
+                lld(page), lld(entry), lld(call.k.pages()));
+  if (call.k.list != nullptr) TKERN_TRY(check_listed_page("k page", call.k, page, written));
+  return call.v.list != nullptr ? check_listed_page("v page", call.v, page, written) : Status{};
+}
+
+TKERN_FN Status seen_in_freed_page(int64_t s, int64_t key, int64_t page_size) {
+  return failure(StatusCode::invalid_argument,
+                 "block table: sequence %lld names page -1 at entry %lld, but a query sees its key %lld",
+                 lld(s), lld(key / page_size), lld(key));
+}
+
+/// Whether a query head that reads a row of key_indices keeps `key` by its mask.
+TKERN_FN bool is_kept_by_a_head(const AttentionCall& call, int64_t token, int64_t kv_head, int64_t key) {
+  if (!call.mask.present()) return true;
+  const int64_t heads = heads_name_own_keys(call) ? call.group() : call.heads();
+  for (int64_t head = kv_head * heads; head < (kv_head + 1) * heads; ++head) {
+    if (first_kept(call.mask, call.mask.row(0, head, token), key, key + 1) == key) return true;
+  }
+  return false;
+}
+
+/// Reads the entries of the named keys, unless it is less work to find that all the entries are sound.
+TKERN_FN Status check_named_pages(const AttentionCall& call, int64_t s, const WrittenMemory& written) {
+  const Sequence sequence = sequence_at(call, s);
+  const int64_t page_size = call.k.page_size(), entries = ceil_div(sequence.keys, page_size);
+  const auto page_at = [&](int64_t i) { return index_at(sequence.pages, call.pages.format, i); };
+  if (call.k.list == nullptr && call.v.list == nullptr &&
+      entries / max_of(sequence.queries, 1) <= 4 * call.key_indices.width()) {
+    int64_t sound = 0;
+    while (sound < entries && page_at(sound) >= 0 && page_at(sound) < call.k.pages()) ++sound;
+    if (sound == entries) return {};
+  }
+  return check_each_key_row(call, sequence, [&](int64_t token, int64_t kv_head) -> Status {
+    const NamedKeys named = named_keys(call, sequence, token, kv_head);
+    for (int64_t i = 0; i < call.key_indices.width(); ++i) {
+      const int64_t key = named.at(i);
+      if (key < 0) continue;
+      const int64_t page = page_at(key / page_size);
+      if (page != -1) TKERN_TRY(check_page(call, s, key / page_size, page, written));
+      if (page == -1 && is_kept_by_a_head(call, token, kv_head, key))
+        return seen_in_freed_page(s, key, page_size);
+    }
+    return {};
+  });
+}
+
 /// Reads only the entries from the first key in any query's sight to the last, so a window bounds the cost.
 TKERN_FN Status check_sequence_pages(const AttentionCall& call, int64_t s, const WrittenMemory& written) {
   const Sequence sequence = sequence_at(call, s);
@@ -121,16 +172,10 @@ TKERN_FN Status check_sequence_pages(const AttentionCall& call, int64_t s, const
       while (i + 1 < end && page_at(i + 1) == -1) ++i;
       const KeyRange freed{first_freed * page_size, min_of((i + 1) * page_size, sight.end)};
       const int64_t seen = find_seen_key(call, sequence, freed);
-      TKERN_REQUIRE(seen == freed.end,
-                    "block table: sequence %lld names page -1 at entry %lld, but a query sees its key %lld",
-                    lld(s), lld(seen / page_size), lld(seen));
+      if (seen != freed.end) return seen_in_freed_page(s, seen, page_size);
       continue;
     }
-    TKERN_REQUIRE(page >= 0 && page < call.k.pages(),
-                  "block table: sequence %lld names page %lld at entry %lld, but there are %lld pages",
-                  lld(s), lld(page), lld(i), lld(call.k.pages()));
-    if (call.k.list != nullptr) TKERN_TRY(check_listed_page("k page", call.k, page, written));
-    if (call.v.list != nullptr) TKERN_TRY(check_listed_page("v page", call.v, page, written));
+    TKERN_TRY(check_page(call, s, i, page, written));
   }
   return {};
 }
@@ -209,15 +254,22 @@ TKERN_FN Status check_attention_tables(const AttentionCall& call, const Scratch&
   TKERN_TRY(check_starts("key_starts", call.key_starts, call.k.page_size()));
   TKERN_TRY(check_starts("page_starts", call.page_starts, call.pages.width()));
   // A dense call's widths follow from its shapes, and if it is empty its batch may be of any size.
-  if (call.addressing == Addressing::dense)
-    return check_indices("kv_lens", call.kv_lens, 0, call.k.page_size());
+  const bool named = call.key_indices.present();
+  if (call.addressing == Addressing::dense) {
+    TKERN_TRY(check_indices("kv_lens", call.kv_lens, 0, call.k.page_size()));
+    for (int64_t s = 0; named && !call.q.empty() && s < call.sequences; ++s)
+      TKERN_TRY(check_key_indices(call, s));
+    return {};
+  }
   for (int64_t s = 0; s < call.sequences; ++s) {
     const bool paged = call.addressing == Addressing::paged;
     if (paged) TKERN_TRY(check_sequence_length(call, s));
     const Sequence sequence = sequence_at(call, s);
     TKERN_TRY(check_key_widths(call, sequence.keys));
     TKERN_TRY(check_tree_width(call, sequence.queries));
-    if (paged) TKERN_TRY(check_sequence_pages(call, s, written));
+    if (named) TKERN_TRY(check_key_indices(call, s));
+    if (paged)
+      TKERN_TRY(named ? check_named_pages(call, s, written) : check_sequence_pages(call, s, written));
   }
   TKERN_TRY(check_starts("prefix_groups", call.prefix_groups, call.sequences));
   return check_shared_prefix(call);

@@ -89,6 +89,7 @@ class Pass {
 
  private:
   void fetch(KeyCursor& cursor) {
+    if (context_.task.selection != nullptr) return next_selected_tile(context_.task, cursor, *next_);
     holes_.skip(cursor);
     next_tile(context_.task, cursor, *next_);
   }
@@ -103,6 +104,12 @@ class Pass {
     }
   }
 
+  Coverage coverage_of(const RowGroup& group, const KeyTile& tile) {
+    const Task& task = context_.task;
+    if (task.selection == nullptr || !has_bias(task.call)) return cover(task.call, rows_, group, tile, bias_);
+    return {find_selected_biases(task, rows_ + group.first, group.count, tile, bias_) ? tile.count : 0, true};
+  }
+
   /// Returns whether any row saw the tile.
   bool absorb(KeyTile& tile, const RowGroup* groups) {
     const AttentionCall& call = context_.task.call;
@@ -110,7 +117,7 @@ class Pass {
     bool opened = false;
     for (int g = 0; g < head_groups_; ++g) {
       const RowGroup& group = groups[g];
-      const Coverage coverage = cover(call, rows_, group, tile, bias_);
+      const Coverage coverage = coverage_of(group, tile);
       if (coverage.keys == 0) continue;
       if (careful_ && coverage.biased) hide_values(bias_, coverage.keys, tile);
       if (!opened) {
@@ -173,7 +180,11 @@ HWY_NOINLINE void run_task(const Plan& plan, const KernelContext& context) {
                   memory.rows + h * task.rows);
   }
   const auto rows = static_cast<int>(task.heads * task.rows);
-  if (call.mask.present()) apply_mask_bounds(task, memory.rows, rows);
+  if (task.selection != nullptr) {
+    apply_selection(*task.selection, memory.rows, rows);
+  } else if (call.mask.present()) {
+    apply_mask_bounds(task, memory.rows, rows);
+  }
   Pass<Kernel> pass(context, memory.rows, task.heads, task.rows, false);
 
   const bool stores_partials = task.plan.task_splits > 0;
@@ -227,9 +238,11 @@ inline void run_tasks(const Plan& plan, const Codecs& codecs, int thread, int th
   Arena arena(plan.memory.workspaces + static_cast<size_t>(thread) * plan.memory.workspace_bytes);
   const Workspace memory = take_workspace(arena, plan.shape);
   TaskQueue& queue = *plan.memory.queue;
-  TaskFeed feed{plan};
+  Selection selection = memory.selection;
+  TaskFeed feed{plan, selection};
   for (int64_t i = take_task(feed); i < plan.tasks; i = take_task(feed)) {
-    const Task task = task_at(plan, i);
+    Task task = task_at(plan, i);
+    if (plan.call.key_indices.present()) select_keys(task, selection), task.selection = &selection;
     const KernelContext context{task, memory, codecs, feed};
     if (!task.plan.wide) {
       run_task<NarrowKernel>(plan, context);

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "tkern/cpu/attention/tiles.h"
+#include "tkern/cpu/attention/selection.h"
 
 namespace tkern::detail::cpu {
 
@@ -11,8 +11,9 @@ namespace tkern::detail::cpu {
 /// be fetched during the last tile of the one before.
 struct TaskFeed {
   const Plan& plan;
-  int64_t upcoming = -1;    ///< The task taken early, if any.
-  KeyTile first_tile = {};  ///< Where that task probably starts; empty if there is none.
+  const Selection& selection;  ///< Of the task that runs.
+  int64_t upcoming = -1;       ///< The task taken early, if any.
+  KeyTile first_tile = {};     ///< Where that task probably starts; empty if there is none.
 };
 
 TKERN_FN int64_t claim_task(const Plan& plan) {
@@ -24,10 +25,15 @@ TKERN_FN const KeyTile& look_ahead(TaskFeed& feed) {
   feed.upcoming = claim_task(feed.plan);
   feed.first_tile.count = 0;
   if (feed.upcoming < feed.plan.tasks) {
-    const Task task = task_at(feed.plan, feed.upcoming);
+    Task task = task_at(feed.plan, feed.upcoming);
     const int64_t key = max_of(split_start(task.first_split, task.plan.split_unit), task.plan.seen.begin);
     KeyCursor cursor{task.first_head, key - key % task.plan.tile_keys, task.plan.seen.end};
-    next_tile(task, cursor, feed.first_tile);
+    if (!task.call.key_indices.present()) {
+      next_tile(task, cursor, feed.first_tile);
+    } else if (serves(feed.selection, task)) {
+      task.selection = &feed.selection;
+      next_selected_tile(task, cursor, feed.first_tile);
+    }
   }
   return feed.first_tile;
 }

@@ -53,6 +53,8 @@ TKERN_FN int64_t keys_before(const SequencePlan& plan, int64_t position) {
 
 /// The keys, by their number, that a query at `position` sees.
 TKERN_FN KeyRange keys_seen(const AttentionCall& call, const SequencePlan& plan, int64_t position) {
+  if (call.key_indices.present())
+    return {0, min_of(call.key_indices.width(), plan.sequence.keys)};  // at most
   if (call.addressing != Addressing::blocks)
     return visible_keys(call.visibility, position, plan.sequence.keys);
   const KeyRange positions = visible_keys(call.visibility, position, kMaxSpan);
@@ -60,8 +62,14 @@ TKERN_FN KeyRange keys_seen(const AttentionCall& call, const SequencePlan& plan,
 }
 
 TKERN_FN AttentionLimits limits_of(const AttentionCall& call) {
-  AttentionLimits limits{
-      0, call.q.extents[0] * call.q.extents[2], 0, call.heads(), call.head_dim(), call.value_dim(), 0};
+  AttentionLimits limits{0,
+                         call.q.extents[0] * call.q.extents[2],
+                         0,
+                         call.heads(),
+                         call.head_dim(),
+                         call.value_dim(),
+                         0,
+                         call.key_indices.width()};
   for (int64_t s = 0; s < call.sequences; ++s) {
     int64_t keys = 0;
     if (call.addressing != Addressing::blocks) {
@@ -99,6 +107,17 @@ TKERN_FN Status sort_blocks(const BlockList<void>& list, int64_t token, SortedBl
   plan.blocks = sorted;
   plan.block_count = count;
   return {};
+}
+
+/// With key_indices, each query is a sequence.
+TKERN_FN void list_queries(Plan& plan) {
+  for (int64_t s = 0; s < plan.call.sequences; ++s) {
+    SequencePlan next{};
+    next.sequence = sequence_at(plan.call, s), next.owner = s;
+    const int64_t end = next.sequence.first_token + next.sequence.queries;
+    for (next.sequence.queries = 1; next.sequence.first_token < end; ++next.sequence.first_token)
+      plan.memory.sequences[plan.sequences++] = next;
+  }
 }
 
 /// Lists the sequences that have queries.
@@ -159,7 +178,7 @@ TKERN_FN void choose_kernel(const AttentionCall& call, bool fixed_mask, int64_t 
   };
   KeyRange seen{INT64_MAX, 0};
   for (int64_t query = 0; query < plan.sequence.queries; ++query) seen = hull(seen, keys_of(query));
-  if (fixed_mask && call.mask.present() && seen.begin < seen.end)
+  if (fixed_mask && call.mask.present() && !call.key_indices.present() && seen.begin < seen.end)
     seen = keys_kept(call.mask, plan.sequence, seen);
   double pairs = 0.0;
   for (int64_t query = 0; query < plan.sequence.queries; ++query) {
@@ -195,8 +214,9 @@ TKERN_FN int64_t choose_tasks(const AttentionCall& call, int64_t panel_rows, int
       plan.wide ? clamp_to(kWideTaskBytes / bytes / step * step, 64, kMaxTaskRows) : kNarrowTaskRows;
   int64_t blocks = ceil_div(plan.rows, most);
   const bool fits = plan.splits > 1 && call.kv_heads() * plan.rows <= free_partials / plan.splits;
-  const int64_t most_heads =
-      plan.wide || !heads_lie_close(call, plan) ? 1 : clamp_to(most / plan.rows, 1, kMaxTaskHeads);
+  const int64_t most_heads = plan.wide || heads_name_own_keys(call) || !heads_lie_close(call, plan)
+                                 ? 1
+                                 : clamp_to(most / plan.rows, 1, kMaxTaskHeads);
   const int64_t head_blocks = clamp_to(ceil_div(wanted, fits ? 2 * plan.splits : 2),
                                        ceil_div(call.kv_heads(), most_heads), call.kv_heads());
   plan.task_heads = ceil_div(call.kv_heads(), head_blocks);
@@ -237,7 +257,11 @@ TKERN_FN Status make_plan(const Scratch& scratch, int threads, int lanes, Plan& 
   Arena arena(scratch.data);
   plan.memory = take_shared_memory(arena, plan.shape);
   *plan.memory.queue = {};
-  TKERN_TRY(list_sequences(plan));
+  if (call.key_indices.present()) {
+    list_queries(plan);
+  } else {
+    TKERN_TRY(list_sequences(plan));
+  }
 
   const int64_t panel_rows = int64_t{kPanelVectors} * lanes;
   double cost = 0.0;

@@ -49,7 +49,8 @@ TKERN_FN size_t prefix_scratch_bytes(const AttentionLimits& limits) {
 TKERN_FN bool may_share_prefix(const AttentionCall& call) {
   return prefix_group_count(call) > 0 && call.sequences > 1 && !call.out.empty() && !has_bias(call) &&
          !call.positions.present() && !call.has_query_start && call.visibility.left == kOpenSide &&
-         call.visibility.chunk == 0 && !call.page_mass.present() && !call.chunk_invariant;
+         call.visibility.chunk == 0 && !call.page_mass.present() && !call.chunk_invariant &&
+         !call.key_indices.present();
 }
 
 /// The sequences of `group` from `first` on whose queries all follow the prefix, as far as a run has room.

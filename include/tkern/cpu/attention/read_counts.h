@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "tkern/core/trace.h"
-#include "tkern/cpu/attention/tiles.h"
+#include "tkern/cpu/attention/selection.h"
 #include "tkern/spec/page_formats.h"
 
 namespace tkern::detail::cpu {
@@ -26,6 +26,10 @@ TKERN_FN void count_rows(Format format, int64_t dim, int64_t rows, ReadCounts& c
 TKERN_FN void count_tile(const Task& task, const KeyTile& tile, ReadCounts& counts) {
   count_rows(tile.k_format, task.call.head_dim(), tile.count, counts);
   count_rows(tile.v_format, task.call.value_dim(), tile.count, counts);
+  if (task.selection != nullptr) {
+    counts.pages += count_selected_pages(task, tile);
+    return;
+  }
   int64_t& counted = counts.pages_ends[tile.kv_head - task.first_head];
   // A page that spans two tasks belongs to the earlier one.
   if (counted == 0 && task.first_split > task.plan.first_split) {

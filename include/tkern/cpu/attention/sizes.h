@@ -39,6 +39,9 @@ inline constexpr int64_t kCloseHeadBytes = int64_t{16} * 1024;
 inline constexpr int64_t kShortSplitKeys = int64_t{4} * kTileKeys;
 inline constexpr int64_t kLongSplitKeys = int64_t{32} * kTileKeys;
 
+/// Scratch has room for this many key_indices of a query, even where its limits name none.
+inline constexpr int64_t kUsualKeyIndices = 4096;
+
 /// The split that holds `key`. The first 128 have `unit` keys, and then the size doubles every 64 splits.
 TKERN_FN int64_t split_of(int64_t key, int64_t unit) {
   const int64_t units = key / unit;

@@ -13,6 +13,7 @@ struct Task {
   int64_t first_head, heads;  ///< KV heads.
   int64_t first_row, rows;    ///< Of each head.
   int64_t first_split, end_split;
+  const Selection* selection = nullptr;  ///< With key_indices, once it runs.
 };
 
 /// Within a head the last rows come first: under a causal mask they take longest.

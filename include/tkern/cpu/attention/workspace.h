@@ -32,6 +32,7 @@ struct SequencePlan {
   /// If positive, tasks take this many splits and store a partial result for each. If 0, they take all.
   int64_t task_splits;
   int64_t first_task, first_partial, first_merge;
+  int64_t owner;  ///< With key_indices, `sequence` is one query of the call's sequence with this number.
 };
 
 /// What one query row of a task sees, and where it belongs.
@@ -70,6 +71,15 @@ struct FastQueryGroup {
   float sum[8];  ///< Of the bytes, times the multiplier.
 };
 
+/// The keys of one row of key_indices, and where each lies. See selection.h.
+struct Selection {
+  int64_t *keys, *pages, *slots;
+  int64_t count;
+  int64_t position;          ///< Of their query.
+  const SequencePlan* plan;  ///< Whose they are, or null.
+  int64_t kv_head;
+};
+
 /// One thread's memory.
 struct Workspace {
   QueryRow* rows;
@@ -86,12 +96,14 @@ struct Workspace {
   float* key_tile;        ///< The wide kernel's decoded tiles.
   float* value_tile;
   float* staging;  ///< One panel's rows on their way to or from being transposed.
+  Selection selection;
 };
 
 /// The bounds that the layout depends on.
 struct ScratchShape {
   int64_t sequences, blocks, task_rows, partial_rows, head_dim, value_dim;
   int threads;
+  int64_t key_indices;
 };
 
 TKERN_FN Workspace take_workspace(Arena& arena, const ScratchShape& shape) {
@@ -113,6 +125,8 @@ TKERN_FN Workspace take_workspace(Arena& arena, const ScratchShape& shape) {
   workspace.fast_queries = static_cast<FastQueryGroup*>(static_cast<void*>(workspace.key_tile));
   workspace.value_tile = arena.take<float>(kTileKeys, tile_stride(shape.value_dim));
   workspace.staging = arena.take<float>(kMaxPanelRows, tile_stride(max_of(shape.head_dim, shape.value_dim)));
+  for (int64_t** list : {&workspace.selection.keys, &workspace.selection.pages, &workspace.selection.slots})
+    *list = arena.take<int64_t>(shape.key_indices);
   return workspace;
 }
 
@@ -158,13 +172,15 @@ TKERN_FN ScratchShape scratch_shape(const AttentionLimits& limits, int threads) 
           min_of(min_of(rows, budget) * splits, budget),
           limits.head_dim,
           limits.value_dim != 0 ? limits.value_dim : limits.head_dim,
-          threads};
+          threads,
+          limits.key_indices};
 }
 
-TKERN_FN size_t scratch_bound(const AttentionLimits& limits, int threads) {
+TKERN_FN size_t scratch_bound(AttentionLimits limits, int threads) {
   const int64_t signs = limits.sequences | limits.query_tokens | limits.keys | limits.heads |
-                        limits.head_dim | limits.value_dim | limits.blocks;
+                        limits.head_dim | limits.value_dim | limits.blocks | limits.key_indices;
   if (signs < 0 || max_of(limits.head_dim, limits.value_dim) > kMaxSpan) return SIZE_MAX;
+  limits.key_indices = max_of(limits.key_indices, kUsualKeyIndices);
   Arena arena;
   take_shared_memory(arena, scratch_shape(limits, max_of(threads, 1)));
   return arena.bytes();

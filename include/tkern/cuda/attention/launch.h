@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tkern/cuda/attention/prefix.h"
+#include "tkern/cuda/attention/selection.h"
 #include "tkern/cuda/device/dispatch.h"
 
 #ifndef TKERN_CUDA_PRECOMPILED
@@ -9,6 +10,7 @@
 #include "tkern/cuda/attention/prefill/prefill.cuh"
 #include "tkern/cuda/attention/prefix.cuh"
 #include "tkern/cuda/attention/probe.cuh"
+#include "tkern/cuda/attention/selection.cuh"
 #include "tkern/cuda/rows/merge.cuh"
 #endif
 
@@ -33,6 +35,12 @@ template <FormatSet Queries>
 TKERN_FN Status run_attention_on(const Device& device, const AttentionRequest& request, cudaStream_t stream) {
   TKERN_TRY(refuse_trace(request.call.trace));
   if (request.call.q.empty()) return {};
+  if (request.call.key_indices.present()) {
+    return for_each_round(request, [&](const SelectionRound& round, const AttentionRequest& plain) -> Status {
+      TKERN_TRY(run<Queries>(round, stream));
+      return run_route<Queries>(plain, device, stream);
+    });
+  }
   PrefixRoute prefix;
   if (!route_prefix(request, device, prefix)) return run_route<Queries>(request, device, stream);
   TKERN_TRY(run<Queries>(prefix.tables, stream));

@@ -66,26 +66,55 @@ TKERN_FN size_t spare_bound(const AttentionLimits& limits, int64_t value_dim) {
   return queue_bytes + min_of(arena.bytes(), kMostSpareBytes);
 }
 
-TKERN_FN size_t scratch_bound(const AttentionLimits& limits) {
-  for (const int64_t limit : {limits.sequences, limits.query_tokens, limits.keys, limits.heads,
-                              limits.head_dim, limits.value_dim, limits.blocks}) {
-    if (limit < 0 || limit > kMaxSpan) return SIZE_MAX;
-  }
+/// For limits within kMaxSpan. SIZE_MAX if it overflows.
+TKERN_FN size_t parts_bound(const AttentionLimits& limits, int64_t value_dim) {
   const int64_t tokens =
       limits.blocks > 0 ? limits.query_tokens : min_of(limits.query_tokens, limits.sequences * kRoomQueries);
   const int64_t splits = min_of(ceil_div(limits.keys, kShortSplitKeys), kMostSplits);
   const int64_t token_parts =
       splits <= 1 ? 0 : min_of(limits.heads * splits, max_of(limits.heads * kFewestSplits, kPartsPerToken));
   if (!product_fits(tokens, token_parts)) return SIZE_MAX;
-  const int64_t value_dim = limits.value_dim != 0 ? limits.value_dim : limits.head_dim;
-  DecodePlan plan{};
+  Parts parts{};
   uint32_t* counter = nullptr;
-  const size_t parts = lay_out_parts(nullptr, tokens * token_parts, value_dim, plan.parts, counter);
+  return lay_out_parts(nullptr, tokens * token_parts, value_dim, parts, counter);
+}
+
+/// With key_indices, a token's KV heads go one at a time if a copy of all their keys would be larger.
+inline constexpr int64_t kMostTokenCopyBytes = int64_t{64} << 20;
+
+/// What key_indices adds: a round of one token, and of more as far as they fit kMostSpareBytes. selection.h
+/// lays a round out.
+TKERN_FN size_t selection_bound(const AttentionLimits& limits, int64_t value_dim) {
+  if (limits.key_indices == 0) return 0;
+  if (limits.key_indices > INT32_MAX || max_of(limits.head_dim, value_dim) > kMaxKeys >> 4) return SIZE_MAX;
+  const int64_t keys = round_up(limits.key_indices, kTileKeys);
+  const int64_t head_bytes =
+      keys * (round_up(limits.head_dim, kGroupSize) + round_up(value_dim, kGroupSize)) * 4;
+  const int64_t most_bytes = max_of(head_bytes, kMostTokenCopyBytes);
+  Arena token;
+  token.take<Byte>(product_fits(limits.heads, head_bytes) ? min_of(limits.heads * head_bytes, most_bytes)
+                                                          : most_bytes);
+  token.take<float>(limits.heads + 1, keys);
+  token.take<uint32_t>(limits.heads + 1024);  // the queue, the count, and alignment
+  token.take<Byte>(parts_bound({1, 1, keys, limits.heads}, value_dim));
+  Arena all;
+  all.take<Byte>(limits.query_tokens, token.bytes());
+  return max_of(token.bytes(), min_of(all.bytes(), kMostSpareBytes));
+}
+
+TKERN_FN size_t scratch_bound(const AttentionLimits& limits) {
+  for (const int64_t limit : {limits.sequences, limits.query_tokens, limits.keys, limits.heads,
+                              limits.head_dim, limits.value_dim, limits.blocks, limits.key_indices}) {
+    if (limit < 0 || limit > kMaxSpan) return SIZE_MAX;
+  }
+  const int64_t value_dim = limits.value_dim != 0 ? limits.value_dim : limits.head_dim;
+  BlockIndex index{};
+  const size_t parts = parts_bound(limits, value_dim);
   const size_t lists =
-      max_of(lay_out_lists(nullptr, limits.query_tokens, limits.blocks, plan.index), kLeastHalfBytes);
-  const size_t spare = spare_bound(limits, value_dim);
-  if (max_of(max_of(parts, lists), spare) == SIZE_MAX) return SIZE_MAX;
-  return (limits.blocks > 0 ? 2 * max_of(parts, lists) : max_of(parts, 2 * lists)) + spare;
+      max_of(lay_out_lists(nullptr, limits.query_tokens, limits.blocks, index), kLeastHalfBytes);
+  const size_t spare = spare_bound(limits, value_dim), selection = selection_bound(limits, value_dim);
+  if (max_of(max_of(parts, lists), max_of(spare, selection)) >= SIZE_MAX / 8) return SIZE_MAX;
+  return (limits.blocks > 0 ? 2 * max_of(parts, lists) : max_of(parts, 2 * lists)) + spare + selection;
 }
 
 }  // namespace tkern::detail::gpu

@@ -14,7 +14,7 @@ namespace tkern::detail {
 
 /// Everything that a layer reads in any of its steps, and that none of them may therefore write.
 struct LayerInputs {
-  static constexpr int kCapacity = 42;  // a decoder layer: 18 weights, 18 tables, x and 5 outputs
+  static constexpr int kCapacity = 43;  // a decoder layer: 18 weights, 19 tables, x and 5 outputs
   const char* names[kCapacity] = {};
   Tensor tensors[kCapacity];
   int count = 0;

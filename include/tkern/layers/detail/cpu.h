@@ -20,6 +20,7 @@ TKERN_FN Status check_attention(const Cpu& backend, const AttentionCall& call, s
   AttentionLimits limits{call.sequences, call.q.extents[2], 0,
                          call.heads(),   call.head_dim(),   call.value_dim()};
   for (int64_t s = 0; s < call.sequences; ++s) limits.keys = max_of(limits.keys, sequence_at(call, s).keys);
+  limits.key_indices = call.key_indices.width();
   bytes = attention_scratch(backend, limits);
   return {};
 }

@@ -158,6 +158,7 @@ TKERN_FN void add_table_inputs(const PrepareCall& prepare, const AttentionCall& 
   add_input(inputs, "prefix_lens", attention.prefix_lens);
   add_input(inputs, "mask", attention.mask);
   add_input(inputs, "tree_mask", attention.tree_mask);
+  add_input(inputs, "key_indices", attention.key_indices);
   add_input(inputs, "query_positions", attention.positions);
   add_input(inputs, "alibi_slopes", attention.alibi_slopes);
   add_input(inputs, "sinks", attention.sinks);

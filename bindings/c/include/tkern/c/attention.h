@@ -41,6 +41,7 @@ typedef struct tkern_attention_options {
   int64_t window_right;
   tkern_view tree_mask;
   tkern_view mask_cache;
+  tkern_view key_indices;
 } tkern_attention_options;
 
 TKERN_API void tkern_attention_options_init(tkern_attention_options* options, size_t size);
@@ -53,8 +54,9 @@ typedef struct tkern_attention_limits {
   int64_t keys;          ///< Of the longest sequence.
   int64_t heads;         ///< 1; query heads.
   int64_t head_dim;
-  int64_t value_dim;  ///< 0 means head_dim.
-  int64_t blocks;     ///< Of all block lists together.
+  int64_t value_dim;    ///< 0 means head_dim.
+  int64_t blocks;       ///< Of all block lists together.
+  int64_t key_indices;  ///< The width of the option of that name.
 } tkern_attention_limits;
 
 TKERN_API void tkern_attention_limits_init(tkern_attention_limits* limits, size_t size);
