@@ -21,17 +21,33 @@ struct LinearBuffers {
   alignas(kCacheLine) Byte weight_tails[kMaxPanel * kLanes * 4];  ///< The inputs past the last whole vector.
 };
 
+/// How x meets the weights: as f32, or if both are bf16 and the CPU can, as `pairs` with two inputs in a
+/// lane.
+struct LinearMethod {
+  PanelProduct pairs;
+
+  [[nodiscard]] int64_t lane_inputs() const { return pairs != nullptr ? 2 : 1; }
+  [[nodiscard]] int64_t vector_inputs() const { return lane_inputs() * kLanes; }
+};
+
+template <Format W>
+HWY_INLINE LinearMethod method_for(const LinearCall& call) {
+  if (W != Format::bf16 || call.x.format != W) return {nullptr};
+  return {with_dot_target<TKERN_BF16_DOT_TARGET, HWY_TARGET>(
+      [](auto target) { return pair_product(target, FormatIs<W>{}); })};
+}
+
 struct IndexRange {
   int64_t first, count;
 };
 
 /// Inputs in each stretch, as even as whole vectors allow. f32 rows are read where they lie, and whole if the
 /// L2 cache keeps up with that: at up to 256 bits, or while memory is the limit. Others are staged as f32.
-HWY_INLINE int64_t stretch_depth(const LinearCall& call, int64_t rows) {
-  const int64_t vectors = max_of(call.x.width() / kLanes, 1);
+HWY_INLINE int64_t stretch_depth(const LinearCall& call, LinearMethod method, int64_t rows) {
+  const int64_t vectors = max_of(call.x.width() / method.vector_inputs(), 1);
   const bool is_whole = call.x.format == Format::f32 && (kLanes <= 8 || call.y.rows() <= kTileRows);
   const int64_t most = is_whole ? vectors : kLinearStaging / kLanes / rows;
-  return vectors <= most ? vectors * kLanes : ceil_div(vectors, ceil_div(vectors, most)) * kLanes;
+  return (vectors <= most ? vectors : ceil_div(vectors, ceil_div(vectors, most))) * method.vector_inputs();
 }
 
 /// Long rows make a panel outgrow the L2 cache, since a narrower one would fetch or stage x too often.
@@ -41,16 +57,17 @@ HWY_INLINE int64_t panel_outputs(const LinearCall& call) {
   return clamp_to(fitting / kPanelStep * kPanelStep, least, kMaxPanel);
 }
 
-HWY_INLINE void load_panel_edges(const LinearCall& call, IndexRange panel, LinearBuffers& buffers) {
+HWY_INLINE void load_panel_edges(const LinearCall& call, LinearMethod method, IndexRange panel,
+                                 LinearBuffers& buffers) {
   if (call.bias.present()) {
     load_row(call.bias.data + row_bytes(call.bias.format, panel.first), call.bias.format, panel.count, 1.0F,
              buffers.bias);
   }
-  const int64_t tail = call.x.width() % kLanes;
+  const int64_t step = method.vector_inputs(), tail = call.x.width() % step;
   const int64_t unit = stride_unit(call.weight.format);
-  if (tail != 0) memset(buffers.weight_tails, 0, static_cast<size_t>(panel.count * kLanes * unit));
+  if (tail != 0) memset(buffers.weight_tails, 0, static_cast<size_t>(panel.count * step * unit));
   for (int64_t j = 0; tail != 0 && j < panel.count; ++j) {
-    memcpy(buffers.weight_tails + j * kLanes * unit,
+    memcpy(buffers.weight_tails + j * step * unit,
            call.weight.row(0, 0, panel.first + j) + (call.x.width() - tail) * unit,
            static_cast<size_t>(tail * unit));
   }
@@ -58,11 +75,11 @@ HWY_INLINE void load_panel_edges(const LinearCall& call, IndexRange panel, Linea
 
 /// Leaves the products of `rows` rows of x with a panel in buffers.sums.
 template <Format W>
-HWY_INLINE void multiply_tile(const LinearCall& call, const Byte* const* x, int64_t rows, int64_t stretch,
-                              IndexRange panel, bool is_streamed, Lookahead& lookahead,
+HWY_INLINE void multiply_tile(const LinearCall& call, LinearMethod method, const Byte* const* x, int64_t rows,
+                              int64_t stretch, IndexRange panel, bool is_streamed, Lookahead& lookahead,
                               LinearBuffers& buffers) {
   const int64_t inputs = call.x.width();
-  const int64_t whole = inputs - inputs % kLanes;
+  const int64_t whole = inputs - inputs % method.vector_inputs();
   Lookahead idle{reinterpret_cast<uintptr_t>(buffers.x), 0};
   for (int64_t first = 0, count = 0; first < inputs; first += count) {
     const bool is_tail = first == whole;
@@ -70,9 +87,9 @@ HWY_INLINE void multiply_tile(const LinearCall& call, const Byte* const* x, int6
     PanelPass pass{
         {},
         is_tail ? buffers.weight_tails : call.weight.row(0, 0, panel.first) + first * stride_unit(W),
-        is_tail ? kLanes * stride_unit(W) : call.weight.strides[2],
+        is_tail ? method.vector_inputs() * stride_unit(W) : call.weight.strides[2],
         panel.count,
-        max_of(count, kLanes),
+        max_of(method.pairs != nullptr ? count / 2 : count, kLanes),
         first == 0,
         first + count == inputs,
         is_streamed,
@@ -80,14 +97,19 @@ HWY_INLINE void multiply_tile(const LinearCall& call, const Byte* const* x, int6
         buffers.sums};
     for (int64_t row = 0; row < rows; ++row) {
       const Byte* from = x[row] + first * stride_unit(call.x.format);
-      if (!is_tail && call.x.format == Format::f32) {
+      float* const staged = buffers.x + row * pass.depth;
+      pass.x[row] = staged;
+      if (!is_tail && (call.x.format == Format::f32 || method.pairs != nullptr)) {
         pass.x[row] = as<float>(from);
+      } else if (method.pairs != nullptr) {
+        store(zeros(), staged);
+        memcpy(staged, from, static_cast<size_t>(count * stride_unit(W)));
       } else {
-        pass.x[row] = buffers.x + row * pass.depth;
-        load_row(from, call.x.format, count, 1.0F, buffers.x + row * pass.depth);
+        load_row(from, call.x.format, count, 1.0F, staged);
       }
     }
-    multiply_panel_rows<W>(rows, pass, is_tail ? idle : lookahead);
+    Lookahead& ahead = is_tail ? idle : lookahead;
+    method.pairs != nullptr ? method.pairs(rows, pass, ahead) : multiply_panel_rows<W>(rows, pass, ahead);
   }
 }
 
@@ -101,8 +123,8 @@ HWY_INLINE void store_outputs(const LinearCall& call, float* sums, const float* 
 
 /// Computes one panel of `count` rows, from `at` on, and moves `at` past them.
 template <Format W>
-HWY_INLINE void project_tile(const LinearCall& call, RowIndex& at, int64_t count, int64_t stretch,
-                             IndexRange panel, bool is_streamed, Lookahead& lookahead,
+HWY_INLINE void project_tile(const LinearCall& call, LinearMethod method, RowIndex& at, int64_t count,
+                             int64_t stretch, IndexRange panel, bool is_streamed, Lookahead& lookahead,
                              LinearBuffers& buffers) {
   const int64_t unit = stride_unit(call.y.format);
   const Byte* x[kTileRows];
@@ -113,7 +135,7 @@ HWY_INLINE void project_tile(const LinearCall& call, RowIndex& at, int64_t count
     const int64_t summed = call.x.width() == 0 ? 0 : panel.count;  // the rest of a vector is read too
     fill(buffers.sums + row * kSumsStride + summed, panel.count - summed + 1, 0.0F);
   }
-  multiply_tile<W>(call, x, count, stretch, panel, is_streamed, lookahead, buffers);
+  multiply_tile<W>(call, method, x, count, stretch, panel, is_streamed, lookahead, buffers);
   for (int64_t row = 0; row < count; ++row) {
     store_outputs(call, buffers.sums + row * kSumsStride, buffers.bias, panel.count, y[row]);
   }
@@ -123,33 +145,34 @@ HWY_INLINE void project_tile(const LinearCall& call, RowIndex& at, int64_t count
 template <Format W>
 HWY_NOINLINE void multiply_block(const LinearCall& call, IndexRange rows, IndexRange outputs) {
   LinearBuffers buffers;
+  const LinearMethod method = method_for<W>(call);
   const int64_t tiles = ceil_div(rows.count, kTileRows);
   // Tiles differ by at most one row, so that none is much too small for the registers.
   const int64_t few = rows.count / tiles, fuller_tiles = rows.count % tiles;
-  const int64_t stretches[] = {stretch_depth(call, few), stretch_depth(call, few + 1)};
+  const int64_t stretches[] = {stretch_depth(call, method, few), stretch_depth(call, method, few + 1)};
   const int64_t panel_size =
       tiles == 1 && stretches[0] == call.x.width() ? kStreamedPanel : panel_outputs(call);
   const bool looks_ahead = tiles > 1 && call.weight.strides[2] == row_bytes(W, call.x.width());
-  constexpr int64_t kVectorBytes = kLanes * stride_unit(W);
+  const int64_t vector_bytes = method.vector_inputs() * stride_unit(W);
 
   const int64_t end = outputs.first + outputs.count;
   for (IndexRange panel{outputs.first, 0}; panel.first < end; panel.first += panel.count) {
     panel.count = min_of(panel_size, end - panel.first);
-    load_panel_edges(call, panel, buffers);
+    load_panel_edges(call, method, panel, buffers);
     const int64_t streamed_tiles = looks_ahead && panel.first > outputs.first ? 0 : 1;
     const bool has_next = looks_ahead && panel.first + panel.count < end;
-    const int64_t pace = has_next ? ceil_div(kVectorBytes, tiles - streamed_tiles) : 0;
+    const int64_t pace = has_next ? ceil_div(vector_bytes, tiles - streamed_tiles) : 0;
     const Byte* next = call.weight.row(0, 0, has_next ? panel.first + panel.count : panel.first);
     Lookahead lookahead{reinterpret_cast<uintptr_t>(next), 0};
-    int64_t left = kVectorBytes;
+    int64_t left = vector_bytes;
     RowIndex at = row_index(call.y, rows.first);
     for (int64_t tile = 0; tile < tiles; ++tile) {
       const int64_t step = tile < streamed_tiles ? 0 : min_of(pace, left);
       left -= step;
       lookahead.step = static_cast<uintptr_t>(step);
       const int extra = tile < fuller_tiles ? 1 : 0;
-      project_tile<W>(call, at, few + extra, stretches[extra], panel, tile < streamed_tiles, lookahead,
-                      buffers);
+      project_tile<W>(call, method, at, few + extra, stretches[extra], panel, tile < streamed_tiles,
+                      lookahead, buffers);
     }
   }
 }

@@ -5,7 +5,7 @@
 // bits.
 
 /// The accumulators, one vector of each weight row and one of x fill the registers: 4 by 3, or 6 by 4.
-inline constexpr int kTileRows = kRegisters == 16 ? 4 : 6;
+inline constexpr int kTileRows = kRegisters == 16 ? 4 : kMaxTileRows;
 /// With few rows, 4 outputs cover the latency of a multiply-add.
 TKERN_FN constexpr int tile_outputs(int rows) { return kRegisters == 16 && rows > 2 ? 3 : 4; }
 /// Outputs in a panel, whose weights serve all rows from the L2 cache. A multiple of every tile's outputs.
@@ -18,22 +18,6 @@ inline constexpr int64_t kStreamedPanel = 384;
 inline constexpr int64_t kSumsStride = kStreamedPanel + 16;
 /// Bytes by which each stream is prefetched. Together the streams cover the latency of memory.
 inline constexpr int64_t kStreamAhead = 512;
-
-/// Runs through the next panel during this one, `step` bytes for each vector of weights.
-struct Lookahead {
-  uintptr_t address, step;
-};
-
-/// One stretch of the inputs, for one tile of rows and one panel of outputs.
-struct PanelPass {
-  const float* x[kTileRows];
-  const Byte* weights;
-  int64_t weight_stride, outputs;
-  int64_t depth;  ///< A multiple of kLanes.
-  bool is_first, is_last, is_streamed;
-  float* carried;  ///< The lanes' sums between stretches.
-  float* sums;     ///< [row, kSumsStride], written by the last stretch.
-};
 
 /// Calls body(0), body(1) and so on, unrolled, so that arrays of vectors stay in registers.
 template <class Body, int... Indices>
@@ -48,7 +32,8 @@ HWY_INLINE void unrolled(const Body& body) {
 
 /// `Streamed` is for weights that come from memory. A tile's outputs then lie far apart, so that each of its
 /// weight rows continues a long stream of its own, which memory serves faster than neighboring rows.
-template <Format W, int Rows, bool Streamed>
+/// With `Pairs`, what is read as an f32 is two bf16 numbers, in x and in the weights.
+template <Format W, bool Pairs, int Rows, bool Streamed>
 HWY_NOINLINE void multiply_panel(const PanelPass& pass, Lookahead& lookahead) {
   constexpr int kOutputs = tile_outputs(Rows);
   constexpr auto kLines = static_cast<int>(ceil_div(kOutputs * kLanes * stride_unit(W), kCacheLine));
@@ -91,7 +76,8 @@ HWY_NOINLINE void multiply_panel(const PanelPass& pass, Lookahead& lookahead) {
       unrolled<Rows>([&](int row) TKERN_VECTOR_LAMBDA {
         const Vec value = in_register(load(x[row] + i));
         unrolled<kOutputs>([&](int j) TKERN_VECTOR_LAMBDA {
-          sums[row * kOutputs + j] = hn::MulAdd(value, w[j], sums[row * kOutputs + j]);
+          Vec& sum = sums[row * kOutputs + j];
+          sum = Pairs ? add_bf16_products(value, w[j], sum) : hn::MulAdd(value, w[j], sum);
         });
       });
       i += kLanes;
@@ -115,11 +101,21 @@ HWY_NOINLINE void multiply_panel(const PanelPass& pass, Lookahead& lookahead) {
   lookahead.address = ahead;
 }
 
-template <Format W, int Rows = kTileRows>
+template <Format W, bool Pairs = false, int Rows = kTileRows>
 HWY_INLINE void multiply_panel_rows(int64_t rows, const PanelPass& pass, Lookahead& lookahead) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return multiply_panel_rows<W, Rows - 1>(rows, pass, lookahead);
+    if (rows < Rows) return multiply_panel_rows<W, Pairs, Rows - 1>(rows, pass, lookahead);
   }
-  if (pass.is_streamed) return multiply_panel<W, Rows, true>(pass, lookahead);
-  multiply_panel<W, Rows, false>(pass, lookahead);
+  if (pass.is_streamed) return multiply_panel<W, Pairs, Rows, true>(pass, lookahead);
+  multiply_panel<W, Pairs, Rows, false>(pass, lookahead);
+}
+
+/// Null unless this target multiplies pairs of W.
+template <Format W>
+PanelProduct pair_product(Target, FormatIs<W>) {
+  if constexpr (HWY_NATIVE_DOT_BF16 && W == Format::bf16) {
+    return multiply_panel_rows<Format::f32, W == Format::bf16>;
+  } else {
+    return nullptr;
+  }
 }

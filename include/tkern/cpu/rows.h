@@ -6,9 +6,6 @@
 #include "hwy/cache_control.h"
 #endif
 
-/// Follows the parameters of a lambda that handles vectors in an inner loop.
-#define TKERN_VECTOR_LAMBDA HWY_ATTR __attribute__((always_inline))
-
 #define TKERN_KERNEL_FILE "tkern/cpu/batch-inl.h"
 #include "tkern/cpu/simd/each_target-inl.h"
 

@@ -81,23 +81,37 @@ TKERN_FN int64_t current_target() {
   return usable & -usable;
 }
 
+/// The target that one of TKERN_DOT_TARGETS extends.
+TKERN_FN constexpr int64_t base_target(int64_t dot_target) {
+  return dot_target == HWY_NEON_BF16 ? HWY_NEON_WITHOUT_AES : HWY_AVX3;
+}
+
+/// Those of TKERN_DOT_TARGETS that extend the current target and may run.
+TKERN_FN int64_t current_dot_targets() {
+  if (current_target() != base_target(TKERN_DOT_TARGETS)) return 0;
+  return allowed_targets.load(std::memory_order_relaxed) & TKERN_DOT_TARGETS;
+}
+
 TKERN_FN const char* target_name(int64_t target) {
+  if (target == HWY_AVX3_ZEN4) return "AVX-512-BF16";
+  if (target == HWY_AVX3_DL) return "AVX-512-VNNI";
   if (target == HWY_AVX3) return "AVX-512";
+  if (target == HWY_NEON_BF16) return "NEON-BF16";
   return target == HWY_NEON_WITHOUT_AES ? "NEON" : hwy::TargetName(target);
 }
 
 TKERN_FN void serve(const TargetRequest& request) {
   if (request.wanted != nullptr) {
     int64_t chosen = request.wanted[0] == '\0' ? supported_targets() : 0;
-    const int64_t runnable = (supported_targets() & TKERN_TARGETS) | current_target();
-    for (int64_t left = runnable; left != 0; left &= left - 1) {
-      if (std::strcmp(request.wanted, target_name(left & -left)) == 0) chosen = left & -left;
+    const int64_t runnable = (supported_targets() & (TKERN_TARGETS | TKERN_DOT_TARGETS)) | current_target();
+    for (int64_t left = runnable; left != 0; left &= left - 1) {  // best first
+      if (std::strcmp(request.wanted, target_name(left & -left)) == 0) chosen = left;
     }
     request.info->found = chosen != 0;
     if (chosen != 0) allowed_targets.store(chosen, std::memory_order_relaxed);
   }
-  const int64_t target = current_target();
-  request.info->name = target_name(target);
+  const int64_t target = current_target(), all = target | current_dot_targets();
+  request.info->name = target_name(all & -all);
   request.info->lanes = !HWY_ARCH_X86 || target > HWY_AVX2 ? 4 : (target == HWY_AVX2 ? 8 : 16);
 }
 

@@ -50,6 +50,22 @@
 #endif
 #endif
 
+// The targets that add dot products of bytes and of bf16 to the best of those, or 0. See dot_targets.h.
+#if !defined(TKERN_HIGHWAY_STATIC) && (TKERN_TARGETS & HWY_AVX3)
+#define TKERN_BYTE_DOT_TARGET HWY_ENABLED(HWY_AVX3_DL)
+#define TKERN_BF16_DOT_TARGET HWY_ENABLED(HWY_AVX3_ZEN4)
+#elif !defined(TKERN_HIGHWAY_STATIC) && HWY_ARCH_ARM_A64 && HWY_HAVE_RUNTIME_DISPATCH
+#define TKERN_BYTE_DOT_TARGET HWY_ENABLED(HWY_NEON_BF16)
+#define TKERN_BF16_DOT_TARGET HWY_ENABLED(HWY_NEON_BF16)
+#else
+#define TKERN_BYTE_DOT_TARGET 0
+#define TKERN_BF16_DOT_TARGET 0
+#endif
+#define TKERN_DOT_TARGETS (TKERN_BYTE_DOT_TARGET | TKERN_BF16_DOT_TARGET)
+
+/// Follows the parameters of a lambda that handles vectors in an inner loop.
+#define TKERN_VECTOR_LAMBDA HWY_ATTR __attribute__((always_inline))
+
 // Unoptimized, a few of Highway's helpers are weak symbols. Naming our copy after the file's own instruction
 // set keeps the linker from sharing them between files with different -march flags.
 #if defined(__AVX512F__)
@@ -67,18 +83,5 @@
 #ifdef TKERN_HIGHWAY_STATIC
 #include "hwy/highway.h"
 #else
-#pragma push_macro("HWY_TARGET_TOGGLE")
-#pragma push_macro("HWY_HIGHWAY_INCLUDED")
-#pragma push_macro("HWY_NATIVE_LOAD_STORE_SPECIAL_FLOAT_INTERLEAVED")  // the padding pass does not flip it
-#undef HWY_HIGHWAY_INCLUDED
-#define HWY_HIGHWAY_INCLUDED  // leaves highway.h's once-only half for the host to include
-#if defined(HWY_HIGHWAY_PER_TARGET) != defined(HWY_TARGET_TOGGLE)
-#include "tkern/cpu/simd/flip_toggle-inl.h"  // the host has already included highway.h
-#endif
-#define TKERN_INCLUDING_HIGHWAY
-#include "tkern/cpu/simd/each_target-inl.h"
-#undef TKERN_INCLUDING_HIGHWAY
-#pragma pop_macro("HWY_NATIVE_LOAD_STORE_SPECIAL_FLOAT_INTERLEAVED")
-#pragma pop_macro("HWY_HIGHWAY_INCLUDED")
-#pragma pop_macro("HWY_TARGET_TOGGLE")
+#include "tkern/cpu/simd/highway-inl.h"
 #endif

@@ -34,7 +34,8 @@ HWY_INLINE Mask first_lanes(int64_t count) {
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 3); }
 
 /// For a loaded vector that is used several times: GCC would otherwise load it again for each use.
-HWY_INLINE Vec in_register(Vec value) {
+template <class V>
+HWY_INLINE V in_register(V value) {
 #if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL && HWY_TARGET <= HWY_SSE2
   asm("" : "+v"(value.raw));
 #endif
