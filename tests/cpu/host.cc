@@ -2,10 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <string_view>
 #include <thread>
 #include <vector>
 
 #include "support/backend.h"
+#include "tkern/simd.h"
 
 namespace tkern::test {
 namespace {
@@ -30,5 +32,9 @@ HostScratch::HostScratch(size_t bytes)
               Layout{0, 1}) {}
 
 bool backend::is_device() { return false; }
+
+bool backend::rounds_operands(Format q) {
+  return q == Format::bf16 && std::string_view(simd_target()).find("BF16") != std::string_view::npos;
+}
 
 }  // namespace tkern::test

@@ -28,6 +28,8 @@ bool is_readable(const void* array, int64_t count) {
 
 bool backend::is_device() { return true; }
 
+bool backend::rounds_operands(Format /*q*/) { return true; }
+
 cudaStream_t test_stream() {
   static cudaStream_t stream = nullptr;
   if (stream == nullptr) require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));

@@ -10,6 +10,8 @@
 #include <cstddef>
 #include <optional>
 
+#include "tkern/core/format.h"
+
 namespace tkern::test::backend {
 
 /// Each test starts with the defaults.
@@ -20,8 +22,10 @@ struct Settings {
 
 Settings& settings();
 
-/// A device may round attention weights and decoded K and V to the input type, and needs finite V in masked
-/// keys.
+/// A device needs finite V in masked keys.
 bool is_device();
+
+/// Whether attention with q in this format may round its weights and decoded K and V to that format.
+bool rounds_operands(Format q);
 
 }  // namespace tkern::test::backend

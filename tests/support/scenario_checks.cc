@@ -52,7 +52,8 @@ AssertionResult as_good_as_plain(const Array& got, const Values& want, const Val
 
 AssertionResult sequence_is_accurate(const Scenario& scenario, const SequenceData& sequence,
                                      const Result& result) {
-  const Encoding operands = backend::is_device() ? encoding_of(sequence.q.format) : Encoding::f32;
+  const Encoding operands =
+      backend::rounds_operands(sequence.q.format) ? encoding_of(sequence.q.format) : Encoding::f32;
   const reference::AttentionInput input = reference_input(scenario, sequence);
   const reference::AttentionOutput want = reference::attention(input);
   const reference::AttentionOutput plain = reference::plain_attention(input, operands);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tkern/cpu/attention/dot_products.h"
 #include "tkern/cpu/attention/feed.h"
 #include "tkern/cpu/attention/holes.h"
 #include "tkern/cpu/attention/products.h"

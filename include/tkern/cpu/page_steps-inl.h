@@ -74,7 +74,8 @@ void for_each_page_tile(const PageStepCall& call, const PageViews& pages, int64_
     const PageTile& ahead = tiles[1 - i].count > 0 ? tiles[1 - i] : tile;
     const int64_t bytes = row_bytes(ahead.format, dim);
     const int half = ceil_div(ahead.count, 2);  // the halves stand in for K and V
-    Prefetcher prefetcher = make_prefetcher(ahead.rows, bytes, ahead.rows + half, bytes, half, 1);
+    Prefetcher prefetcher;
+    start_prefetcher(ahead.rows, bytes, ahead.rows + half, bytes, half, 1, prefetcher);
     use(TileRows{tile.rows, tile.count, dim, tile.format, fp8_scale}, token, prefetcher);
     if (call.trace == nullptr) continue;
     const int64_t metadata = metadata_bytes(tile.format, dim);

@@ -122,9 +122,9 @@ struct ScoreRun {
 };
 
 /// A weight of 0 does not silence a NaN, so the careful path points one row's hidden keys at zeros.
-inline void hide_values(const float* bias, int keys, KeyTile& tile) {
-  for (int j = 0; j < keys; ++j) {
-    if (bias[j] == -kInfinity) tile.v[j] = zero_row();
+inline void hide_values(const float* bias, Coverage coverage, KeyTile& tile) {
+  for (int j = 0; j < kTileKeys; ++j) {
+    if (j >= coverage.keys || (coverage.biased && bias[j] == -kInfinity)) tile.v[j] = zero_row();
   }
 }
 

@@ -8,9 +8,8 @@ struct Codecs {
   void (*score)(const TileRows&, int, const float*, float*, Prefetcher&);
   void (*score_integers)(const TileRows&, int, const IntegerQueries&, float*, Prefetcher&);
   void (*mix)(const TileRows&, int, const MixTarget&, Prefetcher&);
-  void (*score_fast)(const TileRows&, int, const FastQueries&, float*, Prefetcher&);
-  void (*mix_fast)(const TileRows&, int, const MixTarget&, Prefetcher&);
   Decode decode_keys, decode_values;
+  DotProducts dots;
 };
 
 struct KernelContext {
@@ -25,21 +24,25 @@ class KernelBase {
  protected:
   explicit KernelBase(const KernelContext& context)
       : codecs_(context.codecs),
+        dots_(codecs_.dots),
         call_(context.task.call),
         memory_(context.memory),
         query_stride_(padded_dim(call_.head_dim())),
         output_stride_(padded_dim(call_.value_dim())) {}
 
   const Codecs& codecs_;
+  const DotProducts& dots_;
   const AttentionCall& call_;
   const Workspace& memory_;
   int64_t query_stride_, output_stride_;
 };
 
-/// Fetches the tile that comes next while `groups` groups of rows each score and mix this one.
-inline Prefetcher prefetcher_for(const AttentionCall& call, const KeyTile& next, int groups) {
-  return make_prefetcher(next.k, row_bytes(next.k_format, call.head_dim()), next.v,
-                         row_bytes(next.v_format, call.value_dim()), next.count, 2 * groups);
+/// Fetches `next`, and the rows of `heads` - 1 more heads that follow each of its own, while `groups` groups
+/// of rows each score and mix.
+inline void prefetch_tile(const AttentionCall& call, const KeyTile& next, int heads, int groups,
+                          Prefetcher& prefetcher) {
+  start_prefetcher(next.k, heads * row_bytes(next.k_format, call.head_dim()), next.v,
+                   heads * row_bytes(next.v_format, call.value_dim()), next.count, 2 * groups, prefetcher);
 }
 
 struct FloatRows {

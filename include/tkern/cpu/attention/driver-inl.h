@@ -2,8 +2,6 @@
 
 // clang-format off
 #include "tkern/cpu/attention/narrow_integer-inl.h"
-#include "tkern/cpu/attention/fast_score-inl.h"
-#include "tkern/cpu/attention/fast_mix-inl.h"
 #include "tkern/cpu/attention/context-inl.h"
 #include "tkern/cpu/attention/bias-inl.h"
 #include "tkern/cpu/attention/mass-inl.h"
@@ -34,6 +32,7 @@ class Pass {
       }
     }
     head_groups_ = group_count_ / heads_;
+    by_rounds_ = heads > 1 && heads_adjoin(context.task.call) && !holes_.may_skip();
     fill(bias_, int64_t{Kernel::kGroupRows} * kTileKeys, 0.0F);
   }
 
@@ -69,7 +68,9 @@ class Pass {
       const int head = next_head_;
       next_head_ = head + 1 == heads_ ? 0 : head + 1;
       fetch(cursors_[next_head_]);
+      if (by_rounds_ && head == 0) prefetch_round(tile);
       if (absorb(tile, groups_ + head * head_groups_) && counts != nullptr) count_tile(task, tile, *counts);
+      if (by_rounds_ && next_head_ == 0) prefetcher_.finish();
     }
   }
 
@@ -94,6 +95,20 @@ class Pass {
     next_tile(context_.task, cursor, *next_);
   }
 
+  /// `next`, or if that is empty the first tile of the next task, or else `present`.
+  const KeyTile& or_next_task(const KeyTile& next, const KeyTile& present) {
+    const KeyTile& found = next.count > 0 ? next : look_ahead(context_.feed);
+    return found.count > 0 ? found : present;
+  }
+
+  /// Starts on the tiles that all heads take next, whose rows lie together.
+  void prefetch_round(const KeyTile& present) {
+    KeyCursor cursor = cursors_[0];
+    (context_.task.selection != nullptr ? next_selected_tile : next_tile)(context_.task, cursor, round_);
+    if (round_.count == 0) round_ = or_next_task(round_, present);
+    prefetch_tile(context_.task.call, round_, heads_, group_count_, prefetcher_);
+  }
+
   void reset(const RowGroup& group, int64_t split) {
     kernel_.reset(group);
     const bool mass = context_.task.call.page_mass.present();
@@ -113,30 +128,29 @@ class Pass {
   /// Returns whether any row saw the tile.
   bool absorb(KeyTile& tile, const RowGroup* groups) {
     const AttentionCall& call = context_.task.call;
-    Prefetcher prefetcher;
     bool opened = false;
     for (int g = 0; g < head_groups_; ++g) {
       const RowGroup& group = groups[g];
       const Coverage coverage = coverage_of(group, tile);
       if (coverage.keys == 0) continue;
-      if (careful_ && coverage.biased) hide_values(bias_, coverage.keys, tile);
+      if (careful_) hide_values(bias_, coverage, tile);
       if (!opened) {
         kernel_.open(tile);
-        const KeyTile& next = next_->count > 0 ? *next_ : look_ahead(context_.feed);
-        prefetcher = prefetcher_for(call, next.count > 0 ? next : tile, head_groups_ - g);
+        if (!by_rounds_) prefetch_tile(call, or_next_task(*next_, tile), 1, head_groups_ - g, prefetcher_);
         opened = true;
       }
 
-      kernel_.score(group, tile, coverage.keys, prefetcher);
+      kernel_.score(group, tile, coverage.keys, prefetcher_);
       kernel_.adjust(group, coverage, bias_);
       kernel_.weigh(group, coverage.keys);
-      kernel_.mix(group, tile, coverage.keys, prefetcher);
+      kernel_.mix(group, tile, coverage.keys, prefetcher_);
       if (call.page_mass.present()) {
         add_mass(call.mass_page_size, own_pages_.begin, rows_ + group.first, group.count, tile.first,
                  coverage.keys, kernel_.weights(), kernel_.rescales(),
                  context_.memory.leading_masses + group.first);
       }
     }
+    if (opened && !by_rounds_) prefetcher_.finish();
     return opened;
   }
 
@@ -155,6 +169,9 @@ class Pass {
   int next_head_ = 0;
   KeyTile tiles_[2];
   KeyTile* next_ = &tiles_[0];
+  Prefetcher prefetcher_{};
+  bool by_rounds_;  ///< Prefetching takes a tile of all heads at once, not of one.
+  KeyTile round_;
 };
 
 inline bool has_nan(const float* values, int64_t dim) {
@@ -283,7 +300,7 @@ void run_kernel(Target, Formats<Keys, Values>, const AttentionStep& step, const 
   if (plan.tasks == 0 || step.thread < 0 || step.thread >= threads) return;
   if (step.phase == Phase::merges) return run_merges(plan, step.thread, threads);
   run_tasks(plan,
-            {score_tile<Keys>, score_integer_tile<Keys>, mix_tile<Values>, score_fast_tile<Keys>,
-             mix_fast_tile<Values>, decode_rows<Keys>, decode_rows<Values>},
+            {score_tile<Keys>, score_integer_tile<Keys>, mix_tile<Values>, decode_rows<Keys>,
+             decode_rows<Values>, dot_products_for<HWY_TARGET, Keys, Values>(plan.call)},
             step.thread, threads);
 }

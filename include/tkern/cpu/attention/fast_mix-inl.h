@@ -1,231 +1,268 @@
 // The narrow kernel's second product for Precision::fast: bytes of weights against the codes of V, with four
 // keys of one channel in each lane. The groups' scales go into the weights before those are rounded.
+//
+// A block is four vectors of weights. Lane l of each makes quad l, so a quad's keys are kGroupLanes apart.
 
-#if HWY_TARGET == HWY_AVX2
+inline constexpr int64_t kBlockKeys = int64_t{4} * kGroupLanes;
+static_assert(kFastKeyBlock % kBlockKeys == 0 && kTileKeys % kFastKeyBlock == 0);
 
-inline constexpr int kTileVectors = kNarrowTileKeys / kLanes;
-
-/// Products with nibbles add up over a whole tile in 16 bits: 24 x 15 x 91 is under 2^15.
+/// Weights are the unsigned operand where the codes are signed, and so must not be negative.
 template <Format F>
-inline constexpr float kLargestWeight = Codec<F>::kSigned ? 127.0F : 91.0F;
+inline constexpr bool kUnsignedWeights = Codec<F>::kSigned&& kFirstIsUnsigned;
 
-/// The weights times one group's scales, as bytes that are to be multiplied by their row's unit. One operand
-/// must be unsigned, so for signed codes these are magnitudes, and the codes take the scales' signs.
-template <int Rows>
-struct FastWeights {
-  HWY_ALIGN int8_t bytes[size_t{Rows}][64];
-  HWY_ALIGN int8_t signs[64];
-  HWY_ALIGN float in_units[size_t{Rows}][kNarrowTileKeys];  ///< The weights alone, over the unit.
-  float units[size_t{Rows}];
-  float bias_sums[4];
+/// The scales and biases of the groups that share their weights' units.
+inline constexpr int64_t kUnitGroups = 4;
+struct FastHeaders {
+  HWY_ALIGN float scales[kUnitGroups][kTileKeys];
+  HWY_ALIGN float biases[kUnitGroups][kTileKeys];
+  HWY_ALIGN float magnitudes[kTileKeys];  ///< Of each key's largest scale.
+  bool has_negative_scale;
 };
 
-/// A row's unit depends only on the keys that it sees, since the others have a weight of 0. It is NaN if a
-/// scale is: as unsigned integers, the bits of a NaN are the largest.
-template <Format F, int Rows>
-HWY_INLINE void choose_units(GroupHeaders& headers, int64_t groups, int64_t keys, const float* weights,
-                             FastWeights<Rows>& to) {
-  const int64_t end = round_up(keys, kLanes);
-  hn::Vec<Words> largest[size_t{Rows}];
+/// One row's weights.
+struct FastWeights {
+  HWY_ALIGN float in_units[kTileKeys];
+  HWY_ALIGN int32_t quads[kTileKeys / 4];    ///< Those times one group's scales, rounded.
+  HWY_ALIGN int32_t negated[kTileKeys / 4];  ///< With kUnsignedWeights, those for negative scales.
+  float unit, bias_sum;
+};
+
+HWY_INLINE void load_block(const float* from, GroupVec (&to)[4]) {
   HWY_UNROLL(4)
-  for (int r = 0; r < Rows; ++r) largest[r] = hn::BitCast(Words(), splat(0x1p-100F));
-  for (int64_t j = 0; j < end; j += kLanes) {
-    auto magnitude = hn::Zero(Halves());
-    for (int64_t g = 0; g < groups; ++g) {
-      magnitude =
-          hn::Max(magnitude, hn::And(hn::LoadU(Halves(), headers.scales[g] + j), hn::Set(Halves(), 0x7FFF)));
-    }
-    const Vec scale = widen<Format::f16>(magnitude);
-    HWY_UNROLL(4)
-    for (int64_t r = 0; r < Rows; ++r) {
-      largest[r] =
-          hn::Max(largest[r], hn::BitCast(Words(), hn::Mul(load(weights + r * kTileKeys + j), scale)));
-    }
-  }
-  HWY_UNROLL(4)
-  for (int64_t r = 0; r < Rows; ++r) {
-    const Vec top = hn::BitCast(Floats(), hn::MaxOfLanes(Words(), largest[r]));
-    to.units[r] = hn::GetLane(top) * (1.0F / kLargestWeight<F>);
-    const Vec inverse = hn::Div(splat(kLargestWeight<F>), top);
-    HWY_UNROLL(6)
-    for (int64_t j = 0; j < kNarrowTileKeys; j += kLanes) {
-      store(j < end ? hn::Mul(load(weights + r * kTileKeys + j), inverse) : zeros(), to.in_units[r] + j);
-    }
-  }
-  for (int64_t j = end; j < kNarrowTileKeys; j += kLanes) {
-    for (int64_t g = 0; g < groups; ++g) {
-      hn::StoreU(hn::Zero(Halves()), Halves(), headers.scales[g] + j);
-      hn::StoreU(hn::Zero(Halves()), Halves(), headers.biases[g] + j);
-    }
-  }
+  for (int64_t b = 0; b < 4; ++b) to[b] = hn::LoadU(GroupFloats(), from + b * kGroupLanes);
 }
 
-HWY_INLINE void store_as_bytes(const IntVec (&values)[kTileVectors], int8_t* to) {
-  const auto shorts = [&](int v) HWY_ATTR __attribute__((always_inline)) {
-    return hn::OrderedDemote2To(Shorts(), values[v], values[v + 1]);
-  };
-  hn::Store(hn::OrderedDemote2To(SignedCodes(), shorts(0), shorts(2)), SignedCodes(), to);
-  hn::Store(hn::OrderedDemote2To(SignedCodes(), shorts(4), shorts(4)), SignedCodes(), to + 32);
+template <Format F>
+HWY_INLINE void gather_fast_headers(const Byte* const* rows, int64_t keys, int64_t first_group,
+                                    int64_t groups, FastHeaders& to, PrefetchPass& ahead) {
+  const GroupFloats d;
+  GroupVec signs = hn::Zero(d);
+  for (int64_t j = 0; j < keys; j += kGroupLanes) {
+    if (j % kBlockKeys == 0) ahead.burst();
+    const Byte* some[kGroupLanes];
+    HWY_UNROLL(8)
+    for (int k = 0; k < kGroupLanes; ++k) some[k] = rows[j + k];
+    GroupVec magnitude = hn::Zero(d);
+    for (int64_t g = 0; g < groups; ++g) {
+      const int64_t offset = (first_group + g) * group_bytes(F);
+      const auto [scale, bias] = load_headers(some, offset);
+      hn::StoreU(scale, d, to.scales[g] + j);
+      if constexpr (is_affine(F)) hn::StoreU(bias, d, to.biases[g] + j);
+      magnitude = max_or_nan(magnitude, hn::Abs(scale));
+      signs = hn::Or(signs, scale);
+    }
+    hn::StoreU(magnitude, d, to.magnitudes + j);
+  }
+  to.has_negative_scale =
+      !hn::AllFalse(GroupInts(), hn::Lt(hn::BitCast(GroupInts(), signs), hn::Zero(GroupInts())));
+}
+
+/// A row's unit depends only on the keys that it sees, since the others have a weight of 0. It is NaN if a
+/// scale is. Nibbles are too small to overflow a short sum.
+template <Format F>
+HWY_INLINE void choose_unit(const float* magnitudes, int64_t keys, const float* weights, FastWeights& to) {
+  constexpr float kSteps = Codec<F>::kSigned ? kWeightSteps : 127.0F;
+  const GroupFloats d;
+  GroupVec span = hn::Set(d, kLeastSpan);
+  for (int64_t j = 0; j < keys; j += kBlockKeys) {
+    GroupVec w[4], m[4];
+    load_block(weights + j, w);
+    load_block(magnitudes + j, m);
+    if constexpr (Codec<F>::kSigned && kShortSums) {  // a run is the quads of a 128-bit block
+      const GroupVec low = hn::MulAdd(w[0], m[0], hn::Mul(w[1], m[1]));
+      const GroupVec high = hn::MulAdd(w[2], m[2], hn::Mul(w[3], m[3]));
+      const GroupVec pairs = hn::Add(hn::InterleaveLower(d, low, high), hn::InterleaveUpper(d, low, high));
+      span = max_or_nan(span, hn::Add(pairs, hn::Shuffle1032(pairs)));
+    } else {
+      HWY_UNROLL(4)
+      for (int b = 0; b < 4; ++b) span = max_or_nan(span, hn::Mul(w[b], m[b]));
+    }
+  }
+  span = max_or_nan_of_lanes(span);
+  to.unit = hn::GetLane(span) * (1.0F / kSteps);
+  const GroupVec inverse = hn::Div(hn::Set(d, kSteps), span);
+  HWY_UNROLL(4)
+  for (int64_t j = 0; j < keys; j += kGroupLanes)
+    hn::StoreU(hn::Mul(hn::LoadU(d, weights + j), inverse), d, to.in_units + j);
 }
 
 /// Nibbles count from their middle code, so that the rounding of a weight meets small numbers of either sign.
-template <Format F, int Rows>
-HWY_INLINE void round_weights(const GroupHeaders& headers, int64_t g, FastWeights<Rows>& to) {
-  constexpr float kMiddle = 8.0F;
-  Vec scales[kTileVectors];
-  IntVec rounded[kTileVectors];
-  HWY_UNROLL(6)
-  for (int64_t v = 0; v < kTileVectors; ++v) {
-    scales[v] = widen<Format::f16>(hn::LoadU(Halves(), headers.scales[g] + v * kLanes));
-    rounded[v] = hn::BitCast(Ints(), scales[v]);
-    if (Codec<F>::kSigned) scales[v] = hn::Abs(scales[v]);
-  }
-  if constexpr (Codec<F>::kSigned) store_as_bytes(rounded, to.signs);
-  Vec biases[size_t{Rows}];
-  HWY_UNROLL(4)
-  for (int r = 0; r < Rows; ++r) {
-    IntVec total = hn::Zero(Ints());
-    Vec middles = zeros();
-    HWY_UNROLL(6)
-    for (int64_t v = 0; v < kTileVectors; ++v) {
-      const Vec weight = load(to.in_units[r] + v * kLanes);
-      // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-      const Vec rounder = splat(0x1.8p23F);
-      rounded[v] =
-          hn::Sub(hn::BitCast(Ints(), hn::MulAdd(weight, scales[v], rounder)), hn::BitCast(Ints(), rounder));
-      total = hn::Add(total, rounded[v]);
-      if constexpr (is_affine(F)) {
-        const Vec bias = widen<Format::f16>(hn::LoadU(Halves(), headers.biases[g] + v * kLanes));
-        middles = hn::MulAdd(hn::Mul(weight, splat(to.units[r])), hn::MulAdd(scales[v], splat(kMiddle), bias),
-                             middles);
-      }
+template <Format F>
+HWY_INLINE void round_weights(const float* scales, const float* biases, int64_t keys, FastWeights& to,
+                              int32_t* rounded) {
+  const GroupFloats d;
+  const GroupInts ints;
+  const GroupVec middle = hn::Set(d, 8.0F);
+  QuadSums<GroupInts> total{hn::Zero(ints), hn::Zero(ints)};
+  GroupVec middles = hn::Zero(d);
+  for (int64_t j = 0, quad = 0; j < keys; j += kBlockKeys, quad += kGroupLanes) {
+    GroupVec w[4], s[4];
+    load_block(to.in_units + j, w);
+    load_block(scales + j, s);
+    const GroupQuads quads = round_to_quads<!kUnsignedWeights<F>>(w, s);
+    hn::StoreU(quads, ints, rounded + quad);
+    if constexpr (!Codec<F>::kSigned) total.add_alone(hn::Set(ints, 0x08080808), quads);
+    HWY_UNROLL(4)
+    for (int64_t b = 0; b < (is_affine(F) ? 4 : 0); ++b) {
+      const GroupVec value = hn::MulAdd(s[b], middle, hn::LoadU(d, biases + j + b * kGroupLanes));
+      middles = hn::MulAdd(hn::Mul(w[b], hn::Set(d, to.unit)), value, middles);
     }
-    store_as_bytes(rounded, to.bytes[r]);
-    biases[r] = hn::MulAdd(hn::ConvertTo(Floats(), total), splat(-kMiddle * to.units[r]), middles);
   }
-  if constexpr (!Codec<F>::kSigned) {
-    store_four_sums(add_pairs(biases[0], biases[1 % Rows]), add_pairs(biases[2 % Rows], biases[3 % Rows]),
-                    to.bias_sums);
+  if constexpr (!Codec<F>::kSigned)
+    to.bias_sum =
+        hn::ReduceSum(d, hn::NegMulAdd(hn::ConvertTo(d, total.total), hn::Set(d, to.unit), middles));
+}
+
+/// No encoder gives signed codes a negative scale, so such keys may take their time.
+template <Format F>
+HWY_NOINLINE void round_by_sign(const float* scales, int64_t keys, FastWeights* rows, int64_t count) {
+  const GroupFloats d;
+  HWY_ALIGN float part[kTileKeys];
+  for (const bool negated : {false, true}) {
+    for (int64_t j = 0; j < keys; j += kGroupLanes) {
+      const GroupVec scale = hn::LoadU(d, scales + j);
+      hn::Store(hn::ZeroIfNegative(negated ? hn::Neg(scale) : scale), d, part + j);
+    }
+    for (int64_t r = 0; r < count; ++r)
+      round_weights<F>(part, part, keys, rows[r], negated ? rows[r].negated : rows[r].quads);
   }
 }
 
-/// quads[i] holds four keys' codes in each lane, for the channels c + 0..3 and c + 16..19, c = 8 * Half + 4 *
-/// i.
-template <Format F, int Half>
-HWY_INLINE void interleave_keys(const Byte* const* rows, int64_t offset, hn::Vec<Words> (&quads)[2]) {
-  const UnsignedCodes d;
-  const auto two_keys = [&](int k) HWY_ATTR __attribute__((always_inline)) {
-    const Byte *first = rows[k] + offset, *second = rows[k + 1] + offset;
-    const auto a = Codec<F>::kSigned ? hn::LoadU(d, first) : hn::LoadDup128(d, first);
-    const auto b = Codec<F>::kSigned ? hn::LoadU(d, second) : hn::LoadDup128(d, second);
-    return hn::BitCast(Shorts(), Half == 0 ? hn::InterleaveLower(d, a, b) : hn::InterleaveUpper(d, a, b));
-  };
-  const auto front = two_keys(0), back = two_keys(2);
-  quads[0] = hn::BitCast(Words(), hn::InterleaveLower(Shorts(), front, back));
-  quads[1] = hn::BitCast(Words(), hn::InterleaveUpper(Shorts(), front, back));
-  const auto shifts = hn::ConcatLowerLower(Words(), hn::Set(Words(), 4), hn::Zero(Words()));
-  for (int i = 0; !Codec<F>::kSigned && i < 2; ++i)
-    quads[i] = hn::And(hn::Shr(quads[i], shifts), hn::Set(Words(), 0x0F0F0F0F));
-}
+/// One group of a tile of V as [quad][channel]. A vector's first 128 bits have four channels in a row, and
+/// any second those 16 further.
+struct ValueQuads {
+  HWY_ALIGN int32_t codes[kTileKeys / 4][kGroupSize];
+};
 
-template <Format F, int Rows, int Half>
-HWY_INLINE void mix_half_group(const TileRows& tile, int64_t g, const FastWeights<Rows>& weights,
-                               const MixTarget& target) {
-  constexpr bool kSigned = Codec<F>::kSigned;
-  using Sums = std::conditional_t<kSigned, Ints, Shorts>;
-  const auto widened = [](hn::Vec<Shorts> pairs) HWY_ATTR __attribute__((always_inline)) {
-    return hn::WidenMulPairwiseAdd(Ints(), pairs, hn::Set(Shorts(), 1));
-  };
-  const auto four = [](const int8_t* bytes) HWY_ATTR __attribute__((always_inline)) {
-    return hn::BitCast(SignedCodes(), splat(read_as<float>(bytes)));
-  };
-  hn::Vec<Sums> sums[size_t{Rows}][2];
-  HWY_UNROLL(4)
-  for (int r = 0; r < Rows; ++r) sums[r][0] = sums[r][1] = hn::Zero(Sums());
-  const Byte* const* rows = tile.rows;
-  for (int64_t first = 0, keys = tile.count; first < keys; first += 12) {
-    HWY_UNROLL(3)
-    for (int64_t step = 0; step < 3; ++step) {
-      const int64_t j = first + 4 * step;
-      hn::Vec<Words> quads[2];
-      interleave_keys<F, Half>(rows + j, g * group_bytes(F) + Codec<F>::kHeaderBytes, quads);
-      hn::Vec<SignedCodes> codes[] = {hn::BitCast(SignedCodes(), quads[0]),
-                                      hn::BitCast(SignedCodes(), quads[1])};
-      for (int i = 0; kSigned && i < 2; ++i)
-        codes[i] = hn::IfNegativeThenNegOrUndefIfZero(four(weights.signs + j), codes[i]);
-      HWY_UNROLL(4)
-      for (int r = 0; r < Rows; ++r) {
-        const auto bytes = four(weights.bytes[r] + j);
-        HWY_UNROLL(2)
-        for (int i = 0; i < 2; ++i) {
-          if constexpr (kSigned) {
-            sums[r][i] =
-                in_order(hn::Add(sums[r][i], widened(hn::SatWidenMulPairwiseAdd(
-                                                 Shorts(), hn::BitCast(UnsignedCodes(), bytes), codes[i]))));
-          } else {
-            sums[r][i] =
-                in_order(hn::Add(sums[r][i], hn::SatWidenMulPairwiseAdd(
-                                                 Shorts(), hn::BitCast(UnsignedCodes(), codes[i]), bytes)));
-          }
-        }
-      }
-    }
-  }
-  const int64_t stride = padded_dim(tile.dim);
-  float* const group_out = target.out + g * kGroupSize + int64_t{Half} * kLanes;
-  const float* const rescales = target.rescales;
-  HWY_UNROLL(4)
-  for (int r = 0; r < Rows; ++r) {
-    const auto total = [&](int i) HWY_ATTR __attribute__((always_inline)) {
-      if constexpr (kSigned) {
-        return sums[r][i];
+/// Interleaves the codes at `offset` of the four keys of one quad.
+template <Format F>
+HWY_INLINE void store_value_quads(const Byte* const* rows, int64_t offset, int32_t* to) {
+  const hn::Repartition<uint8_t, GroupInts> d;
+  const hn::Repartition<int16_t, GroupInts> shorts;
+  const hn::RebindToUnsigned<GroupInts> words;
+  HWY_ALIGN static constexpr uint32_t kShifts[] = {0, 0, 0, 0, 4, 4, 4, 4};
+  HWY_UNROLL(2)
+  for (int64_t half = 0; half < 8 / kGroupLanes; ++half) {
+    hn::Vec<decltype(d)> keys[4];
+    HWY_UNROLL(4)
+    for (int64_t k = 0; k < 4; ++k) {
+      const Byte* codes = rows[k * kGroupLanes] + offset;
+      if constexpr (Codec<F>::kSigned) {
+        keys[k] = in_register(hn::LoadU(d, codes + 16 * half));
       } else {
-        return widened(sums[r][i]);
+        const auto both = hn::BitCast(words, hn::LoadDup128(d, codes));
+        keys[k] = hn::And(hn::BitCast(d, hn::Shr(both, hn::Load(words, kShifts + 4 * half))), hn::Set(d, 15));
       }
+    }
+    const auto store_eight = [&](hn::Vec<decltype(d)> front, hn::Vec<decltype(d)> back) TKERN_VECTOR_LAMBDA {
+      const auto a = hn::BitCast(shorts, front), b = hn::BitCast(shorts, back);
+      hn::Store(hn::BitCast(GroupInts(), hn::InterleaveLower(shorts, a, b)), GroupInts(), to);
+      hn::Store(hn::BitCast(GroupInts(), hn::InterleaveUpper(shorts, a, b)), GroupInts(), to + kGroupLanes);
+      to += int64_t{2} * kGroupLanes;
     };
-    const Vec rescale = splat(rescales[r]);
-    const IntVec by_channel[] = {hn::ConcatLowerLower(Ints(), total(1), total(0)),
-                                 hn::ConcatUpperUpper(Ints(), total(1), total(0))};
-    HWY_UNROLL(2)
-    for (int64_t v = 0; v < 2; ++v) {
-      float* out = group_out + r * stride + 16 * v;
-      const Vec kept = hn::MulAdd(load(out), rescale, kSigned ? zeros() : splat(weights.bias_sums[r]));
-      store(hn::MulAdd(hn::ConvertTo(Floats(), by_channel[v]), splat(weights.units[r]), kept), out);
+    store_eight(hn::InterleaveLower(d, keys[0], keys[1]), hn::InterleaveLower(d, keys[2], keys[3]));
+    store_eight(hn::InterleaveUpper(d, keys[0], keys[1]), hn::InterleaveUpper(d, keys[2], keys[3]));
+  }
+}
+
+inline constexpr int kValueVectors = kGroupSize / kGroupLanes;
+
+template <Format F>
+HWY_INLINE void add_value_products(const ValueQuads& values, int64_t quads, const int32_t* weights,
+                                   QuadSums<GroupInts> (&sums)[kValueVectors]) {
+  constexpr int kRun = Codec<F>::kSigned ? kQuadRun : kGroupLanes;
+  const GroupInts ints;
+  const int32_t* codes = values.codes[0];
+  const int32_t* const end = weights + quads;
+  do {
+    HWY_UNROLL(8)
+    for (int i = 0; i < kRun; ++i, ++weights) {
+      const auto four = splat_quad(ints, weights);
+      HWY_UNROLL(8)
+      for (int v = 0; v < kValueVectors; ++v, codes += kGroupLanes) {
+        const auto some = hn::Load(ints, codes);
+        sums[v].template add<kRun>(i, Codec<F>::kSigned ? four : some, Codec<F>::kSigned ? some : four);
+      }
+    }
+  } while (weights != end);
+}
+
+/// out = out * rescale + weights . values, for one group of one row.
+template <Format F, class D>
+HWY_INLINE void mix_group(D d, const ValueQuads& values, int64_t quads, const FastWeights& weights,
+                          bool by_sign, float rescale, float* out) {
+  const hn::RebindToSigned<D> ints;
+  QuadSums<hn::RebindToSigned<D>> sums[kValueVectors];
+  HWY_UNROLL(8)
+  for (auto& sum : sums) sum = {hn::Zero(ints), hn::Zero(ints)};
+  if (by_sign) {
+    add_value_products<F>(values, quads, weights.negated, sums);
+    HWY_UNROLL(8)
+    for (auto& sum : sums) sum.total = hn::Neg(sum.total);
+  }
+  add_value_products<F>(values, quads, weights.quads, sums);
+  const float unit = weights.unit, bias = Codec<F>::kSigned ? 0.0F : weights.bias_sum;
+  const auto add = [&](auto sum, float* to) TKERN_VECTOR_LAMBDA {
+    const auto kept = hn::MulAdd(hn::LoadU(d, to), hn::Set(d, rescale), hn::Set(d, bias));
+    hn::StoreU(hn::MulAdd(hn::ConvertTo(d, sum), hn::Set(d, unit), kept), d, to);
+  };
+  HWY_UNROLL(4)
+  for (int64_t v = 0; v < kValueVectors; v += 2) {
+    if constexpr (hn::MaxLanes(D()) == 4) {
+      add(sums[v].total, out + 4 * v);
+      add(sums[v + 1].total, out + 4 * v + 4);
+    } else {
+      add(hn::ConcatLowerLower(ints, sums[v + 1].total, sums[v].total), out + 4 * v);
+      add(hn::ConcatUpperUpper(ints, sums[v + 1].total, sums[v].total), out + 4 * v + 16);
     }
   }
 }
 
-template <Format F, int Rows>
-HWY_NOINLINE void mix_fast_rows(const TileRows& tile, const MixTarget& target, Prefetcher& prefetcher) {
-  const int64_t groups = ceil_div(tile.dim, kGroupSize);
-  Prefetcher ahead = prefetcher.next_pass_in_bursts(2 * groups);
-  GroupHeaders headers;
-  FastWeights<Rows> weights;
+template <Format F>
+HWY_NOINLINE void mix_fast_rows(const TileRows& tile, int64_t count, const MixTarget& target,
+                                Prefetcher& prefetcher) {
+  const int64_t groups = ceil_div(tile.dim, kGroupSize), keys = round_up(tile.count, kBlockKeys);
+  PrefetchPass ahead(prefetcher, (groups + ceil_div(groups, kUnitGroups)) * (keys / kBlockKeys + count));
+  const Byte* const* const key_rows = tile.rows;
+  FastHeaders headers;
+  FastWeights rows[kNarrowRows];
+  ValueQuads values;
   for (int64_t g = 0; g < groups; ++g) {
-    if (g % kGatherGroups == 0) {
-      gather_headers<F>(tile, g, min_of(groups - g, kGatherGroups), headers);
-      choose_units<F, Rows>(headers, min_of(groups - g, kGatherGroups), tile.count, target.weights, weights);
+    if (g % kUnitGroups == 0) {
+      gather_fast_headers<F>(key_rows, keys, g, min_of(groups - g, kUnitGroups), headers, ahead);
+      for (int64_t r = 0; r < count; ++r) {
+        ahead.burst();
+        choose_unit<F>(headers.magnitudes, keys, target.weights + r * kTileKeys, rows[r]);
+      }
     }
-    round_weights<F, Rows>(headers, g % kGatherGroups, weights);
-    ahead.burst();
-    mix_half_group<F, Rows, 0>(tile, g, weights, target);
-    ahead.burst();
-    mix_half_group<F, Rows, 1>(tile, g, weights, target);
+    const int64_t offset = g * group_bytes(F) + Codec<F>::kHeaderBytes;
+    for (int64_t j = 0, quad = 0; j < keys; j += kBlockKeys, quad += kGroupLanes) {
+      ahead.burst();
+      HWY_UNROLL(4)
+      for (int64_t l = 0; l < kGroupLanes; ++l)
+        store_value_quads<F>(key_rows + j + l, offset, values.codes[quad + l]);
+    }
+    const float *scales = headers.scales[g % kUnitGroups], *biases = headers.biases[g % kUnitGroups];
+    const bool by_sign = kUnsignedWeights<F> && headers.has_negative_scale;
+    if constexpr (kUnsignedWeights<F>) {
+      if (by_sign) round_by_sign<F>(scales, keys, rows, count);
+    }
+    for (int64_t r = 0; !by_sign && r < count; ++r)
+      round_weights<F>(scales, biases, keys, rows[r], rows[r].quads);
+    for (int64_t r = 0; r < count; ++r) {
+      ahead.burst();
+      mix_group<F>(GroupFloats(), values, keys / 4, rows[r], by_sign, target.rescales[r],
+                   target.out + (r * groups + g) * kGroupSize);
+    }
   }
 }
 
-#endif
-
-/// As mix_tile, for at most kNarrowTileKeys keys in one of kFastFormats.
 template <FormatSet Set>
 void mix_fast_tile([[maybe_unused]] const TileRows& tile, [[maybe_unused]] int rows,
                    [[maybe_unused]] const MixTarget& target, [[maybe_unused]] Prefetcher& prefetcher) {
-#if HWY_TARGET == HWY_AVX2
-  if constexpr ((Set & kFastFormats) != 0) {
-    Tails unused;
-    with_narrow_shape<Set & kFastFormats>(tile, rows, unused, [&](auto format, auto count) {
-      mix_fast_rows<decltype(format)::value, decltype(count)::value>(tile, target, prefetcher);
+  if constexpr (Set != 0) {
+    with_format<Set>(tile.format, [&](auto format) {
+      mix_fast_rows<decltype(format)::value>(tile, rows, target, prefetcher);
     });
   }
-#endif
 }

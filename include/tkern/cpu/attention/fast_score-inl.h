@@ -1,174 +1,171 @@
 // The narrow kernel's first product for Precision::fast: bytes of q against the codes of K.
 //
-// Eight keys are transposed into the lanes, four channels to a lane. So a group's products add up as
-// integers, its scale is applied once for eight keys, and nothing is summed across lanes. AVX2 multiplies
-// unsigned by signed bytes and adds pairs into 16 bits, which leaves 7 bits for q.
+// Keys are transposed into the lanes, four channels to a lane. So a group's products add up as integers, its
+// scale is applied once for a vector of keys, and nothing is summed across lanes.
 
-/// Only AVX2 has fast kernels: they are written for a group in one vector.
-inline constexpr FormatSet kFastFormats =
-    HWY_TARGET == HWY_AVX2 ? kPackedAs<SignedBytes> | kPackedAs<Nibbles> : 0;
-
-/// Some rows of q. An element is its byte, times its group's multiplier, times its row's scale.
-struct FastQueries {
-  FastQueryGroup* groups;  ///< [row][group].
-  float* scales;
-};
-
-#if HWY_TARGET == HWY_AVX2
-
-using UnsignedCodes = hn::Repartition<uint8_t, Floats>;
-using SignedCodes = hn::Repartition<int8_t, Floats>;
-using IntVec = hn::Vec<Ints>;
-
-/// Rounds one padded row. Its scale is NaN if it is not finite.
-inline void round_fast_query(const float* query, int64_t padded, const FastQueries& to) {
-  constexpr float kLargestByte = 63.0F, kLargestMultiplier = 4000.0F;  // 32 x 255 x both is under 2^31
-  *to.scales = query_unit(query, padded, kLargestByte * kLargestMultiplier);
-  const hn::Rebind<int8_t, Floats> bytes;
-  for (int64_t g = 0; g < padded / kGroupSize; ++g) {
-    Vec values[4];
-    Vec largest = splat(1.0F);
-    for (int64_t v = 0; v < 4; ++v) {
-      values[v] = hn::Div(load(query + g * kGroupSize + v * kLanes), splat(*to.scales));
-      largest = hn::Max(largest, hn::Abs(values[v]));
+HWY_MAYBE_UNUSED HWY_NOINLINE void round_fast_query(const float* query, int64_t padded, FastQueryGroup* to) {
+  const hn::Full128<float> d;
+  const hn::Full128<int32_t> ints;
+  for (const float* end = query + padded; query != end; query += kGroupSize, ++to) {
+    // bytes[run][b] has byte b of the run's four quads.
+    hn::Vec<decltype(d)> bytes[2][4];
+    auto span = hn::Set(d, kLeastSpan);
+    for (int64_t run = 0; run < 2; ++run) {
+      auto* b = bytes[run];
+      hn::LoadInterleaved4(d, query + 16 * run, b[0], b[1], b[2], b[3]);
+      for (int64_t half = 0; half < 2; ++half) {
+        const auto low = b[2 * half], high = b[2 * half + 1];
+        const auto magnitudes = kShortSums ? hn::SumOfLanes(d, hn::Add(hn::Abs(low), hn::Abs(high)))
+                                           : max_or_nan_of_lanes(max_or_nan(hn::Abs(low), hn::Abs(high)));
+        span = max_or_nan(span, query_span(hn::SumOfLanes(d, hn::Add(low, high)), magnitudes));
+      }
     }
-    const Vec multiplier = hn::Ceil(hn::Div(hn::MaxOfLanes(Floats(), largest), splat(kLargestByte)));
-    int8_t codes[kGroupSize];
-    Vec sum = zeros();
-    for (int64_t v = 0; v < 4; ++v) {
-      const Vec code = hn::Round(hn::Div(values[v], multiplier));
-      sum = hn::Add(sum, code);
-      hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(code)), bytes, codes + v * kLanes);
+    int32_t quads[8];
+    QuadSums<decltype(ints)> sums{hn::Zero(ints), hn::Zero(ints)};
+    for (int64_t run = 0; run < 2; ++run) {
+      const auto rounded = round_to_quads<true>(bytes[run], hn::Div(hn::Set(d, kQuerySteps), span));
+      hn::StoreU(rounded, ints, quads + 4 * run);
+      sums.add_alone(hn::Set(ints, 0x01010101), rounded);
     }
-    FastQueryGroup& group = to.groups[g];
-    for (int64_t i = 0; i < 8; ++i) {
-      hn::Store(hn::BitCast(SignedCodes(), hn::Set(Ints(), read_as<int32_t>(codes + 4 * i))), SignedCodes(),
-                group.bytes[i]);
-    }
-    const IntVec whole = hn::NearestInt(multiplier);
-    hn::Store(hn::ReorderDemote2To(Shorts(), whole, whole), Shorts(), group.multiplier);
-    store(hn::Mul(hn::SumOfLanes(Floats(), sum), multiplier), group.sum);
+    for (int i = 0; i < 8; ++i) hn::StoreU(hn::Set(GroupInts(), quads[i]), GroupInts(), to->quads[i]);
+    const float unit = hn::GetLane(span) / kQuerySteps;
+    const float sum = static_cast<float>(hn::ReduceSum(ints, sums.total)) * unit;
+    hn::StoreU(hn::Set(GroupFloats(), unit), GroupFloats(), to->unit);
+    hn::StoreU(hn::Set(GroupFloats(), sum), GroupFloats(), to->sum);
+    hn::StoreU(hn::Set(GroupFloats(), -8.0F * sum), GroupFloats(), to->nibble_offset);
+    hn::StoreU(hn::Set(GroupFloats(), kFirstIsUnsigned ? -128.0F * sum : 0.0F), GroupFloats(),
+               to->byte_offset);
   }
 }
 
 /// quads[i] holds, in lane k, bytes 4i to 4i + 3 of the 16 that start `offset` bytes into key k.
-HWY_INLINE void transpose_quads(const Byte* const (&keys)[8], int64_t offset, IntVec (&quads)[4]) {
-  const hn::Half<UnsignedCodes> half;
-  const hn::Repartition<int64_t, Floats> longs;
-  IntVec two_keys[4];
+template <class D>
+HWY_INLINE void transpose_quads(D d, const Byte* const* keys, int64_t offset, hn::Vec<D>* quads) {
+  const hn::Full128<uint8_t> block;
+  const hn::Repartition<int64_t, D> longs;
+  hn::Vec<D> rows[4];
   HWY_UNROLL(4)
   for (int k = 0; k < 4; ++k) {
-    two_keys[k] = hn::BitCast(Ints(), hn::Combine(UnsignedCodes(), hn::LoadU(half, keys[k + 4] + offset),
-                                                  hn::LoadU(half, keys[k] + offset)));
+    const auto low = hn::LoadU(block, keys[k] + offset);
+    if constexpr (hn::MaxLanes(D()) == 4) {
+      rows[k] = hn::BitCast(d, low);
+    } else {
+      rows[k] = hn::BitCast(
+          d, hn::Combine(hn::Repartition<uint8_t, D>(), hn::LoadU(block, keys[k + 4] + offset), low));
+    }
   }
-  const auto low01 = hn::BitCast(longs, hn::InterleaveLower(Ints(), two_keys[0], two_keys[1]));
-  const auto low23 = hn::BitCast(longs, hn::InterleaveLower(Ints(), two_keys[2], two_keys[3]));
-  const auto high01 = hn::BitCast(longs, hn::InterleaveUpper(Ints(), two_keys[0], two_keys[1]));
-  const auto high23 = hn::BitCast(longs, hn::InterleaveUpper(Ints(), two_keys[2], two_keys[3]));
-  quads[0] = hn::BitCast(Ints(), hn::InterleaveLower(longs, low01, low23));
-  quads[1] = hn::BitCast(Ints(), hn::InterleaveUpper(longs, low01, low23));
-  quads[2] = hn::BitCast(Ints(), hn::InterleaveLower(longs, high01, high23));
-  quads[3] = hn::BitCast(Ints(), hn::InterleaveUpper(longs, high01, high23));
+  const auto low01 = hn::BitCast(longs, hn::InterleaveLower(d, rows[0], rows[1]));
+  const auto low23 = hn::BitCast(longs, hn::InterleaveLower(d, rows[2], rows[3]));
+  const auto high01 = hn::BitCast(longs, hn::InterleaveUpper(d, rows[0], rows[1]));
+  const auto high23 = hn::BitCast(longs, hn::InterleaveUpper(d, rows[2], rows[3]));
+  quads[0] = hn::BitCast(d, hn::InterleaveLower(longs, low01, low23));
+  quads[1] = hn::BitCast(d, hn::InterleaveUpper(longs, low01, low23));
+  quads[2] = hn::BitCast(d, hn::InterleaveLower(longs, high01, high23));
+  quads[3] = hn::BitCast(d, hn::InterleaveUpper(longs, high01, high23));
 }
 
-HWY_INLINE Vec gather_f16(const Byte* const (&keys)[8], int64_t offset) {
-  auto bits = hn::Zero(Halves());
-  HWY_UNROLL(8)
-  for (size_t k = 0; k < 8; ++k) bits = hn::InsertLane(bits, k, read_as<uint16_t>(keys[k] + offset));
-  return widen<Format::f16>(bits);
-}
+struct KeyHeaders {
+  GroupVec scales, biases;  ///< The biases mean nothing unless the format has them.
+};
 
-/// Keeps GCC from reordering a chain of integer additions into a tree, whose terms would spill.
-template <class V>
-HWY_INLINE V in_order(V value) {
-  asm("" : "+x"(value.raw));
-  return value;
-}
-
-/// Each row's products with the unsigned codes of eight keys' group at `offset`. Signed codes are raised by
-/// 128.
-template <Format F, int Rows>
-HWY_INLINE void group_products(const Byte* const (&keys)[8], int64_t offset,
-                               const FastQueryGroup* const (&queries)[size_t{Rows}],
-                               IntVec (&products)[size_t{Rows}]) {
-  const auto pairs = [&](IntVec codes, int r, int quad) HWY_ATTR __attribute__((always_inline)) {
-    return hn::SatWidenMulPairwiseAdd(Shorts(), hn::BitCast(UnsignedCodes(), codes),
-                                      hn::Load(SignedCodes(), queries[r]->bytes[quad]));
+/// Of a vector of keys' groups at `offset`. Every group has 16 bytes to read.
+HWY_INLINE KeyHeaders load_headers(const Byte* const* keys, int64_t offset) {
+  const hn::Full128<uint16_t> d;
+  const hn::Full128<uint32_t> words;
+  const hn::Full128<uint64_t> longs;
+  const auto two_keys = [&](int k) TKERN_VECTOR_LAMBDA {
+    const auto header = [&](int key) TKERN_VECTOR_LAMBDA {
+      return hn::BitCast(d, hn::LoadU(hn::Full128<uint8_t>(), keys[key] + offset));
+    };
+    return hn::BitCast(words, hn::InterleaveLower(d, header(k), header(k + 1)));
   };
-  const auto widened = [&](hn::Vec<Shorts> sums, int r) HWY_ATTR __attribute__((always_inline)) {
-    return hn::WidenMulPairwiseAdd(Ints(), sums, hn::Load(Shorts(), queries[r]->multiplier));
+  const auto four_keys = [&](int k) TKERN_VECTOR_LAMBDA {
+    return hn::BitCast(longs, hn::InterleaveLower(words, two_keys(k), two_keys(k + 2)));
   };
-  IntVec quads[4];
-  hn::Vec<Shorts> sums[size_t{Rows}];  // Nibbles are small enough to add up in 16 bits.
+  const auto widened = [](hn::Vec<decltype(longs)> bits) TKERN_VECTOR_LAMBDA {
+    return hn::PromoteTo(GroupFloats(), hn::ResizeBitCast(hn::Rebind<hwy::float16_t, GroupFloats>(), bits));
+  };
+  const auto first = four_keys(0), last = four_keys(kGroupLanes - 4);
+  return {widened(hn::InterleaveLower(longs, first, last)), widened(hn::InterleaveUpper(longs, first, last))};
+}
+
+/// Adds each row's products with the codes of a vector of keys' group at `offset`. Signed codes are raised by
+/// 128 where they must be unsigned.
+template <Format F, size_t Rows>
+HWY_INLINE void add_group_products(const Byte* const* keys, int64_t offset, const FastQueryGroup* queries,
+                                   int64_t groups, QuadSums<GroupInts> (&sums)[Rows]) {
+  const GroupInts d;
+  GroupQuads quads[4];
   HWY_UNROLL(8)
   for (int i = 0; i < 8; ++i) {
     if (i == 0 || (i == 4 && Codec<F>::kSigned))
-      transpose_quads(keys, offset + Codec<F>::kHeaderBytes + 4 * i, quads);
-    const IntVec codes =
-        Codec<F>::kSigned
-            ? hn::Xor(quads[i % 4], hn::BitCast(Ints(), hn::Set(UnsignedCodes(), 0x80)))
-            : hn::And(i < 4 ? quads[i] : hn::ShiftRight<4>(quads[i % 4]), hn::Set(Ints(), 0x0F0F0F0F));
+      transpose_quads(d, keys, offset + Codec<F>::kHeaderBytes + int64_t{4} * i, quads);
+    GroupQuads codes = quads[i % 4];
+    if constexpr (!Codec<F>::kSigned) {
+      codes = hn::And(i < 4 ? codes : hn::ShiftRight<4>(codes), hn::Set(d, 0x0F0F0F0F));
+    } else if constexpr (kFirstIsUnsigned) {
+      codes = hn::Xor(codes, hn::Set(d, static_cast<int32_t>(0x80808080U)));
+    }
     HWY_UNROLL(4)
-    for (int r = 0; r < Rows; ++r) {
-      if constexpr (Codec<F>::kSigned) {
-        const IntVec term = widened(pairs(codes, r, i), r);
-        products[r] = in_order(i == 0 ? term : hn::Add(products[r], term));
-      } else {
-        sums[r] = in_order(i == 0 ? pairs(codes, r, i) : hn::Add(sums[r], pairs(codes, r, i)));
-        if (i == 7) products[r] = widened(sums[r], r);
-      }
+    for (int64_t r = 0; r < int64_t{Rows}; ++r) {
+      sums[r].template add<Codec<F>::kSigned ? kQuadRun : 8>(i, codes,
+                                                             hn::LoadU(d, queries[r * groups].quads[i]));
     }
   }
 }
 
-template <Format F, int Rows>
-HWY_NOINLINE void score_fast_rows(const TileRows& tile, const FastQueries& queries, float* scores,
+template <Format F, size_t Rows>
+HWY_NOINLINE void score_fast_rows(const TileRows& tile, const FastQueryGroup* queries, float* scores,
                                   Prefetcher& prefetcher) {
-  constexpr float kZero = Codec<F>::kSigned ? 128 : Codec<F>::kZeroCode;
-  const int64_t groups = ceil_div(tile.dim, kGroupSize);
-  Prefetcher ahead = prefetcher.next_pass_in_bursts(ceil_div(tile.count, kLanes));
-  for (int64_t j = 0; j < tile.count; j += kLanes) {
-    ahead.burst();
-    const Byte* keys[8];
+  static_assert(Codec<F>::kSigned || is_affine(F) || Codec<F>::kZeroCode == 8);
+  const GroupFloats d;
+  const int64_t groups = ceil_div(tile.dim, kGroupSize), count = tile.count;
+  PrefetchPass ahead(prefetcher, ceil_div(count, kGroupLanes) * ceil_div(groups, 2));
+  for (int64_t j = 0; j < count; j += kGroupLanes) {
+    const Byte* keys[kGroupLanes];
     HWY_UNROLL(8)
-    for (int k = 0; k < 8; ++k) keys[k] = tile.rows[j + k];
-    Vec sums[size_t{Rows}];
+    for (int k = 0; k < kGroupLanes; ++k) keys[k] = tile.rows[j + k];
+    GroupVec totals[Rows];
     HWY_UNROLL(4)
-    for (int r = 0; r < Rows; ++r) sums[r] = zeros();
-    for (int64_t g = 0; g < groups; ++g) {
-      const int64_t offset = g * group_bytes(F);
-      const FastQueryGroup* rows[size_t{Rows}];
+    for (GroupVec& total : totals) total = hn::Zero(d);
+    int64_t offset = 0;
+    for (const FastQueryGroup* group = queries; group != queries + groups;
+         ++group, offset += group_bytes(F)) {
+      if (offset % (2 * group_bytes(F)) == 0) ahead.burst();
+      const KeyHeaders headers = load_headers(keys, offset);
+      QuadSums<GroupInts> sums[Rows];
       HWY_UNROLL(4)
-      for (int r = 0; r < Rows; ++r) rows[r] = queries.groups + r * groups + g;
-      IntVec products[size_t{Rows}];
-      group_products<F, Rows>(keys, offset, rows, products);
-      const Vec scale = gather_f16(keys, offset);
-      const Vec bias = is_affine(F) ? gather_f16(keys, offset + 2) : hn::Mul(scale, splat(-kZero));
+      for (auto& sum : sums) sum = {hn::Zero(GroupInts()), hn::Zero(GroupInts())};
+      add_group_products<F>(keys, offset, group, groups, sums);
       HWY_UNROLL(4)
-      for (int r = 0; r < Rows; ++r) {
-        sums[r] = hn::MulAdd(hn::ConvertTo(Floats(), products[r]), scale,
-                             hn::MulAdd(bias, load(rows[r]->sum), sums[r]));
+      for (int64_t r = 0; r < int64_t{Rows}; ++r) {
+        const FastQueryGroup& query = group[r * groups];
+        const GroupVec sum = hn::ConvertTo(d, sums[r].total), unit = hn::LoadU(d, query.unit);
+        if constexpr (is_affine(F)) {
+          totals[r] = hn::MulAdd(hn::Mul(sum, unit), headers.scales,
+                                 hn::MulAdd(headers.biases, hn::LoadU(d, query.sum), totals[r]));
+        } else {
+          const GroupVec lowered = hn::LoadU(d, Codec<F>::kSigned ? query.byte_offset : query.nibble_offset);
+          totals[r] = hn::MulAdd(hn::MulAdd(sum, unit, lowered), headers.scales, totals[r]);
+        }
       }
     }
     HWY_UNROLL(4)
-    for (int64_t r = 0; r < Rows; ++r)
-      store(hn::Mul(sums[r], splat(queries.scales[r])), scores + r * kTileKeys + j);
+    for (int64_t r = 0; r < int64_t{Rows}; ++r) hn::StoreU(totals[r], d, scores + r * kTileKeys + j);
   }
 }
 
-#endif
-
-/// As score_tile, for at most kNarrowTileKeys keys in one of kFastFormats.
 template <FormatSet Set>
 void score_fast_tile([[maybe_unused]] const TileRows& tile, [[maybe_unused]] int rows,
-                     [[maybe_unused]] const FastQueries& queries, [[maybe_unused]] float* scores,
+                     [[maybe_unused]] const FastQueryGroup* queries, [[maybe_unused]] float* scores,
                      [[maybe_unused]] Prefetcher& prefetcher) {
-#if HWY_TARGET == HWY_AVX2
-  if constexpr ((Set & kFastFormats) != 0) {
-    Tails unused;
-    with_narrow_shape<Set & kFastFormats>(tile, rows, unused, [&](auto format, auto count) {
-      score_fast_rows<decltype(format)::value, decltype(count)::value>(tile, queries, scores, prefetcher);
+  if constexpr (Set != 0) {
+    with_format<Set>(tile.format, [&](auto format) {
+      constexpr Format kFormat = decltype(format)::value;
+      constexpr decltype(&score_fast_rows<kFormat, 1>) kByRows[kNarrowRows] = {
+          score_fast_rows<kFormat, 1>, score_fast_rows<kFormat, 2>, score_fast_rows<kFormat, 3>,
+          score_fast_rows<kFormat, 4>};
+      kByRows[rows - 1](tile, queries, scores, prefetcher);
     });
   }
-#endif
 }

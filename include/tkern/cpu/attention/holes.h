@@ -47,6 +47,14 @@ class HoleSkipper {
     for (int r = 0; r < count_; ++r) next_kept_[r] = -1;
   }
 
+  /// Whether a row's mask hides keys between two that it keeps.
+  [[nodiscard]] TKERN_HOST_MEMBER bool may_skip() const {
+    for (int r = 0; r < count_; ++r) {
+      if (rows_[r].plain_end < rows_[r].keys.end) return true;
+    }
+    return false;
+  }
+
   TKERN_HOST_MEMBER void skip(KeyCursor& cursor) {
     if (count_ == 0 || cursor.key >= cursor.end) return;
     const int64_t tile_end = round_up(cursor.key + 1, task_.plan.tile_keys);

@@ -26,7 +26,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void score_in_chains(const float* key_tile, int64_
   constexpr int kBlocks = kLanes / 4;
   constexpr int kSums = kPanelHeight * kPanelRows;
   const int64_t stride = tile_stride(dim);
-  Prefetcher ahead = prefetcher.next_pass_in_bursts(ceil_div(keys, kPanelHeight));
+  PrefetchPass ahead(prefetcher, ceil_div(keys, kPanelHeight));
   HWY_ALIGN float blocks[kBlocks][kSums];
   for (int64_t j = 0; j < keys; j += kPanelHeight) {
     ahead.burst();

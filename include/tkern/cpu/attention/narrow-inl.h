@@ -4,8 +4,7 @@ class NarrowKernel : KernelBase {
  public:
   static constexpr int kGroupRows = kNarrowRows;
 
-  explicit NarrowKernel(const KernelContext& context)
-      : KernelBase(context), fast_formats_(call_.precision == Precision::fast ? kFastFormats : 0) {
+  explicit NarrowKernel(const KernelContext& context) : KernelBase(context) {
     fill(scores_, int64_t{kGroupRows} * kTileKeys + kLanes, 0.0F);
   }
 
@@ -14,11 +13,9 @@ class NarrowKernel : KernelBase {
   void load_queries(const QueryRow* rows, const RowGroup& group) const {
     for (int r = group.first; r < group.first + group.count; ++r) {
       load_query(call_, rows[r], memory_.queries + r * query_stride_);
-#if HWY_TARGET == HWY_AVX2
-      if (fast_formats_ != 0)
-        round_fast_query(memory_.queries + r * query_stride_, query_stride_, fast_queries(r));
-#endif
-      if (!call_.integer_query || fast_formats_ != 0) continue;
+      if (dots_.narrow_formats != 0)
+        dots_.round_query(memory_.queries + r * query_stride_, query_stride_, fast_queries(r));
+      if (!call_.integer_query) continue;
       memory_.query_scales[r] = round_query(memory_.queries + r * query_stride_, query_stride_,
                                             memory_.integer_queries + r * query_stride_);
     }
@@ -35,8 +32,8 @@ class NarrowKernel : KernelBase {
   void score(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
     const TileRows rows{tile.k, keys, call_.head_dim(), tile.k_format, tile.k_scale};
     const int64_t first = group.first * query_stride_;
-    if (contains(fast_formats_, tile.k_format)) {
-      return codecs_.score_fast(rows, group.count, fast_queries(group.first), scores_, prefetcher);
+    if (contains(dots_.narrow_formats, tile.k_format)) {
+      return dots_.score_rows(rows, group.count, fast_queries(group.first), scores_, prefetcher);
     }
     if (call_.integer_query && contains(kIntegerScoreFormats, tile.k_format)) {
       const IntegerQueries queries{memory_.integer_queries + first, memory_.query_scales + group.first};
@@ -59,11 +56,17 @@ class NarrowKernel : KernelBase {
 
   /// Turns the scores into weights, and updates the running maxima and sums.
   void weigh(const RowGroup& group, int keys) {
+    if (keys == kTileKeys) return weigh_rows(group, kTileKeys);
     keys == kNarrowTileKeys ? weigh_rows(group, kNarrowTileKeys) : weigh_rows(group, keys);
   }
 
   void mix(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
-    const auto mix_tile = contains(fast_formats_, tile.v_format) ? codecs_.mix_fast : codecs_.mix;
+    const bool on_bytes = contains(dots_.narrow_formats, tile.v_format);
+    for (int64_t r = 0; on_bytes && keys % kFastKeyBlock != 0 && r < group.count; ++r) {
+      const int64_t end = round_up(keys, kLanes);
+      fill(scores_ + r * kTileKeys + end, round_up(keys, kFastKeyBlock) - end, 0.0F);
+    }
+    const auto mix_tile = on_bytes ? dots_.mix_rows : codecs_.mix;
     mix_tile({tile.v, keys, call_.value_dim(), tile.v_format, tile.v_scale}, group.count,
              {scores_, rescales_, memory_.outputs + group.first * output_stride_}, prefetcher);
   }
@@ -79,19 +82,26 @@ class NarrowKernel : KernelBase {
   }
 
  private:
-  [[nodiscard]] FastQueries fast_queries(int64_t first) const {
-    return {memory_.fast_queries + first * (query_stride_ / kGroupSize), memory_.query_scales + first};
+  [[nodiscard]] FastQueryGroup* fast_queries(int64_t first) const {
+    return memory_.fast_queries + first * (query_stride_ / kGroupSize);
   }
 
-  /// Inlined, so that the loops over a whole tile unroll.
+  /// Inlined, so that the loops over a whole tile unroll. All maxima come first, to hide their latency.
   HWY_INLINE void weigh_rows(const RowGroup& group, int keys) {
+    HWY_ALIGN float falls[max_of(kGroupRows, kLanes)] = {};
+    float* const maxima = memory_.maxima + group.first;
+    for (int64_t r = 0; r < group.count; ++r) {
+      Vec max = splat(maxima[r]);
+      HWY_UNROLL(12)
+      for (int j = 0; j < keys; j += kLanes) max = hn::Max(load(scores_ + r * kTileKeys + j), max);
+      const float top = max_of_lanes(max);
+      falls[r] = maxima[r] - top;
+      maxima[r] = top;
+    }
+    Vec sums[kGroupRows];
     for (int64_t r = 0; r < group.count; ++r) {
       float* scores = scores_ + r * kTileKeys;
-      const Vec before = splat(memory_.maxima[group.first + r]);
-      Vec max = before;
-      HWY_UNROLL(6)
-      for (int j = 0; j < keys; j += kLanes) max = hn::Max(load(scores + j), max);
-      max = hn::MaxOfLanes(Floats(), max);
+      const Vec max = splat(maxima[r]);
       Vec sum = zeros();
       HWY_UNROLL(6)
       for (int j = 0; j < keys; j += kLanes) {
@@ -99,15 +109,15 @@ class NarrowKernel : KernelBase {
         store(weight, scores + j);
         sum = hn::Add(sum, weight);
       }
-      const Vec rescale = weight_of(before, max);
-      float* sums = memory_.sums + (group.first + r) * kLanes;
-      store(hn::MulAdd(load(sums), rescale, sum), sums);
-      memory_.maxima[group.first + r] = hn::GetLane(max);
-      rescales_[r] = hn::GetLane(rescale);
+      sums[r] = sum;
+    }
+    store(weight_of(load(falls), zeros()), rescales_);
+    for (int64_t r = 0; r < group.count; ++r) {
+      float* kept = memory_.sums + (group.first + r) * kLanes;
+      store(hn::MulAdd(load(kept), splat(rescales_[r]), sums[r]), kept);
     }
   }
 
   HWY_ALIGN float scores_[kGroupRows * kTileKeys + kLanes];
-  float rescales_[kGroupRows] = {};
-  FormatSet fast_formats_;  ///< If any, they include those of integer_query.
+  HWY_ALIGN float rescales_[max_of(kGroupRows, kLanes)] = {};
 };

@@ -80,7 +80,7 @@ HWY_NOINLINE void score_integer_rows(const TileRows& tile, const IntegerQueries&
                                      Prefetcher& prefetcher) {
   const int64_t groups = ceil_div(tile.dim, kGroupSize);
   const int64_t count = round_up(tile.count, 4);
-  Prefetcher ahead = prefetcher.next_pass_in_bursts(count / 4);
+  PrefetchPass ahead(prefetcher, count / 4);
   for (int64_t j = 0; j < count; j += 4) {
     ahead.burst();
     Vec pairs[2][size_t{Rows}];

@@ -1,12 +1,5 @@
 // The narrow kernel's second product: outputs from weights and V.
 
-/// What the mix of one tile adds to: out[r] = out[r] * rescales[r] + weights[r] . V.
-struct MixTarget {
-  const float* weights;  ///< [row][kTileKeys].
-  const float* rescales;
-  float* out;  ///< [row][padded_dim].
-};
-
 /// Keys between two prefetches.
 inline constexpr int kMixPrefetchKeys = 4;
 
@@ -60,7 +53,7 @@ struct CodeColumns {
 
 template <int Rows, int Vectors, int PrefetchSteps, class Columns>
 HWY_INLINE void mix_columns(const Columns& columns, int64_t count, const MixTarget& target, int64_t stride,
-                            Prefetcher& ahead) {
+                            PrefetchPass& ahead) {
   Vec sums[size_t{Rows}][size_t{Vectors}];
   HWY_UNROLL(4)
   for (int r = 0; r < Rows; ++r) {
@@ -110,8 +103,7 @@ HWY_NOINLINE void mix_plain_rows(const TileRows& tile, const Tails& tails, const
   constexpr int kSingleSteps = prefetch_steps(kMixPrefetchKeys * row_bytes(F, kLanes));
   const int64_t vectors = tile.dim / kLanes;
   const int64_t stride = padded_dim(tile.dim);
-  Prefetcher ahead = prefetcher.next_pass(ceil_div(tile.count, kMixPrefetchKeys) *
-                                          (vectors / kVectors * kSteps + vectors % kVectors * kSingleSteps));
+  PrefetchPass ahead(prefetcher);
   int64_t v = 0;
   for (; v + kVectors <= vectors; v += kVectors) {
     mix_columns<Rows, kVectors, kSteps>(PlainColumns<F, kVectors>{tile.rows, v * kLanes, tile.fp8_scale},
@@ -185,7 +177,7 @@ HWY_NOINLINE void mix_grouped_rows(const TileRows& tile, const MixTarget& target
   constexpr int kVectors = min_of(kRegisters == 32 || Rows <= 2 ? 4 : 2, kGroupVectors);
 
   const int64_t groups = ceil_div(tile.dim, kGroupSize);
-  Prefetcher ahead = prefetcher.next_pass_in_bursts(groups * (kGroupVectors / kVectors));
+  PrefetchPass ahead(prefetcher, groups * (kGroupVectors / kVectors));
   GroupHeaders headers;
   HWY_ALIGN float scaled[size_t{Rows} * kTileKeys];
   float bias_sums[4];

@@ -37,7 +37,7 @@ HWY_INLINE void add_products(const Byte* const* keys, int64_t offset, const floa
 
 /// pairs[k / 2][r] = add_pairs of row r's products with keys k and k + 1.
 template <Format F, int Rows, int Keys>
-HWY_INLINE void score_keys(const Byte* const* keys, Prefetcher& ahead, int64_t whole, const float* tails,
+HWY_INLINE void score_keys(const Byte* const* keys, PrefetchPass& ahead, int64_t whole, const float* tails,
                            const float* queries, int64_t query_stride, Vec (*pairs)[size_t{Rows}]) {
   Vec sums[size_t{Keys}][size_t{Rows}];
   HWY_UNROLL(4)
@@ -82,11 +82,7 @@ HWY_NOINLINE void score_rows(const TileRows& tile, const Tails& tails, const flo
   const int64_t query_stride = padded_dim(tile.dim);
 
   const bool has_tails = whole < tile.dim;
-  const int64_t row_steps =
-      whole / kGroupSize * prefetch_steps(kKeys * row_bytes(F, kGroupSize)) + whole % kGroupSize / kLanes;
-  const int64_t blocks = ceil_div(tile.count, 4);
-  Prefetcher ahead = kUncompressed<F> ? prefetcher.next_pass(blocks * (4 / kKeys) * row_steps)
-                                      : prefetcher.next_pass_in_bursts(blocks);
+  PrefetchPass ahead(prefetcher, ceil_div(tile.count, 4));
   for (int64_t j = 0, count = tile.count; j < count; j += 4) {
     if (!kUncompressed<F>) ahead.burst();
     Vec pairs[2][size_t{Rows}];

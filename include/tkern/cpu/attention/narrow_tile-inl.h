@@ -2,15 +2,6 @@
 // along the head dimension, and each K or V vector is decoded in registers once for all the rows. A row's
 // arithmetic is the same whatever rows are beside it.
 
-/// One tile of K or of V.
-struct TileRows {
-  const Byte* const* rows;  ///< Valid entries go on to a multiple of 4.
-  int count;
-  int64_t dim;
-  Format format;
-  float fp8_scale;
-};
-
 /// [kTileKeys][kLanes] for the channels after the last whole vector.
 struct Tails {
   HWY_ALIGN float values[kTileKeys * kLanes];

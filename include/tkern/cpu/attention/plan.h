@@ -171,7 +171,7 @@ TKERN_FN void choose_kernel(const AttentionCall& call, bool fixed_mask, int64_t 
   plan.wide = (!call.chunk_invariant || has_float_pools(call)) && plan.rows > panel_rows * 3 / 4 &&
               4 * plan.rows >= 3 * round_up(plan.rows, panel_rows);
   const bool narrow_bits = !plan.wide || call.chunk_invariant;
-  plan.tile_keys = !narrow_bits ? kTileKeys : kNarrowTileKeys;
+  plan.tile_keys = !narrow_bits || call.precision == Precision::fast ? kTileKeys : kNarrowTileKeys;
   plan.split_unit = !narrow_bits && plan.rows > kMaxTaskRows ? kLongSplitKeys : kShortSplitKeys;
   const auto keys_of = [&](int64_t query) {
     return keys_seen(call, plan, query_position(call, plan.sequence, query));

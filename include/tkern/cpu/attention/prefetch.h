@@ -9,48 +9,113 @@
 
 namespace tkern::detail::cpu {
 
-struct Prefetcher {
-  const Byte* const* k = nullptr;
-  const Byte* const* v = nullptr;
-  uint64_t k_bytes = 0, v_bytes = 0;  ///< Of a row.
-  /// Rows, in units of 2^-32: the part that each pass fetches, where the next pass starts, and one step.
-  uint64_t share = 0, start = 0, stride = 0;
-  int64_t burst_steps = 0;
+/// Visits each cache line of some rows, in runs of rows that lie end to end. Then it stays where it is.
+struct LineWalk {
+  static constexpr uintptr_t kLine = 64;
+  uintptr_t at, end;
+  const Byte* const* run;
+  const Byte* const* last_run;
+  int64_t run_rows;
+  uintptr_t run_bytes;
 
-  /// A cursor for one pass, which may call step() `steps` times at most.
-  TKERN_HOST_MEMBER Prefetcher next_pass(int64_t steps) {
-    Prefetcher pass = *this;
-    pass.stride = share / static_cast<uint64_t>(max_of(steps, 1));
-    start += share;
-    return pass;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __attribute__((always_inline)) TKERN_HOST_MEMBER static void fetch(uintptr_t line) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line));
   }
 
-  /// A cursor for one pass, which may call burst() `bursts` times at most and so touches every cache line.
-  TKERN_HOST_MEMBER Prefetcher next_pass_in_bursts(int64_t bursts) {
-    const int64_t lines = static_cast<int64_t>(share * max_of(k_bytes, v_bytes) >> 38) + 1;
-    const int64_t steps = ceil_div(lines, max_of(bursts, 1));
-    Prefetcher pass = next_pass(bursts * steps);
-    pass.burst_steps = steps;
-    return pass;
+  TKERN_HOST_MEMBER void enter_run() {
+    end = reinterpret_cast<uintptr_t>(*run) + run_bytes;
+    at = reinterpret_cast<uintptr_t>(*run) & ~(kLine - 1);
   }
 
-  TKERN_HOST_MEMBER void burst() {
-    for (int64_t n = 0; n < burst_steps; ++n) step();
+  __attribute__((always_inline)) TKERN_HOST_MEMBER void step() {
+    fetch(at);
+    at += kLine;
+    if (__builtin_expect(at < end, 1)) return;
+    if (run == last_run) {
+      at -= kLine;
+    } else {
+      run += run_rows;
+      enter_run();
+    }
   }
 
-  TKERN_HOST_MEMBER void step() {
-    const uint64_t fraction = static_cast<uint32_t>(start);
-    __builtin_prefetch(k[start >> 32] + (fraction * k_bytes >> 32));
-    __builtin_prefetch(v[start >> 32] + (fraction * v_bytes >> 32));
-    start += stride;
+  __attribute__((always_inline)) TKERN_HOST_MEMBER void steps(uint32_t count) {
+    uintptr_t left = count * kLine;
+    while (at + left >= end) {
+      for (; at < end; at += kLine, left -= kLine) fetch(at);
+      if (run == last_run) return;
+      run += run_rows;
+      enter_run();
+    }
+    for (uintptr_t line = at; line < at + left; line += 2 * kLine) fetch(line), fetch(line + kLine);
+    at += left;
+  }
+
+  TKERN_HOST_MEMBER void finish() {
+    while (run != last_run || at + kLine < end) step();
+    step();
   }
 };
 
-/// For `rows` > 0 rows of K and of V, fetched in `passes` passes at most.
-TKERN_FN Prefetcher make_prefetcher(const Byte* const* k, int64_t k_bytes, const Byte* const* v,
-                                    int64_t v_bytes, int rows, int passes) {
-  const uint64_t share = (static_cast<uint64_t>(rows) << 32) / static_cast<uint64_t>(passes);
-  return {k, v, static_cast<uint64_t>(k_bytes), static_cast<uint64_t>(v_bytes), share, 0, 0, 0};
+/// Runs are the whole tile, pages of 16 or single rows. A wrong guess costs only time. Returns about how many
+/// steps the walk takes.
+TKERN_FN int64_t start_walk(const Byte* const* rows, int64_t count, int64_t row_bytes, LineWalk& walk) {
+  const auto lie_end_to_end = [&](int64_t run) {
+    return reinterpret_cast<uintptr_t>(rows[run - 1]) - reinterpret_cast<uintptr_t>(rows[0]) ==
+           static_cast<uintptr_t>((run - 1) * row_bytes);
+  };
+  int64_t run_rows = 1, runs = count;
+  if (lie_end_to_end(count)) {
+    run_rows = count, runs = 1;
+  } else if (count % 16 == 0 && lie_end_to_end(16)) {
+    run_rows = 16, runs = count / 16;
+  }
+  walk = {0, 0, rows, rows + (runs - 1) * run_rows, run_rows, static_cast<uintptr_t>(run_rows * row_bytes)};
+  walk.enter_run();
+  return runs * static_cast<int64_t>((walk.end - walk.at + LineWalk::kLine - 1) / LineWalk::kLine);
 }
+
+struct Prefetcher {
+  LineWalk k, v;
+  uint32_t pass_steps;  ///< Each pass's share.
+
+  /// Fetches what the passes have left.
+  TKERN_HOST_MEMBER void finish() { k.finish(), v.finish(); }
+};
+
+/// For `rows` > 0 rows of K and of V, fetched in `passes` passes.
+TKERN_FN void start_prefetcher(const Byte* const* k, int64_t k_bytes, const Byte* const* v, int64_t v_bytes,
+                               int rows, int passes, Prefetcher& to) {
+  const int64_t steps = max_of(start_walk(k, rows, k_bytes, to.k), start_walk(v, rows, v_bytes, to.v));
+  to.pass_steps = static_cast<uint32_t>(steps + passes - 1) / static_cast<uint32_t>(passes);
+}
+
+/// One pass's turn with a prefetcher, on a copy that can stay in registers.
+class PrefetchPass {
+ public:
+  /// The pass may fetch its share in `bursts` calls of burst(), or call step() at its own pace.
+  __attribute__((always_inline))
+  TKERN_HOST_MEMBER explicit PrefetchPass(Prefetcher& prefetcher, int64_t bursts = 1)
+      : prefetcher_(prefetcher), k_(prefetcher.k), v_(prefetcher.v) {
+    const auto parts = static_cast<uint32_t>(max_of(bursts, 1));
+    burst_steps_ = (prefetcher.pass_steps + parts - 1) / parts;
+  }
+  PrefetchPass(const PrefetchPass&) = delete;
+  PrefetchPass& operator=(const PrefetchPass&) = delete;
+  __attribute__((always_inline)) TKERN_HOST_MEMBER ~PrefetchPass() { prefetcher_.k = k_, prefetcher_.v = v_; }
+
+  /// A line of K and one of V.
+  __attribute__((always_inline)) TKERN_HOST_MEMBER void step() { k_.step(), v_.step(); }
+
+  __attribute__((always_inline)) TKERN_HOST_MEMBER void burst() {
+    k_.steps(burst_steps_), v_.steps(burst_steps_);
+  }
+
+ private:
+  Prefetcher& prefetcher_;
+  LineWalk k_, v_;
+  uint32_t burst_steps_;
+};
 
 }  // namespace tkern::detail::cpu

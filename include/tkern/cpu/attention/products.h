@@ -1,7 +1,6 @@
 #pragma once
 
-#include "tkern/cpu/attention/prefetch.h"
-#include "tkern/cpu/attention/sizes.h"
+#include "tkern/cpu/attention/operands.h"
 #include "tkern/cpu/codec.h"
 
 #define TKERN_KERNEL_FILE "tkern/cpu/attention/narrow_tile-inl.h"

@@ -113,8 +113,7 @@ TKERN_FN void next_selected_tile(const Task& task, KeyCursor& cursor, KeyTile& t
   tile.count = find_selected_rows(call.k, selection, tile, tile.k, tile.k_format);
   tile.count = find_selected_rows(call.v, selection, tile, tile.v, tile.v_format);
   cursor.key += tile.count;
-  for (int j = tile.count; j < round_up(tile.count, 24); ++j)
-    tile.k[j] = tile.k[j - 1], tile.v[j] = tile.v[j - 1];
+  repeat_last_rows(tile);
 }
 
 /// Sets bias[row][kTileKeys] for a tile of selected keys, up to a multiple of 16. Returns whether a row sees

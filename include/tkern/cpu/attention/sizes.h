@@ -13,6 +13,9 @@ namespace tkern::detail::cpu {
 inline constexpr int kTileKeys = 96;
 inline constexpr int kNarrowTileKeys = kTileKeys / 2;
 
+/// The narrow kernel on bytes takes keys in blocks of at most this many: four vectors of eight weights.
+inline constexpr int kFastKeyBlock = 32;
+
 /// The wide kernel adds up a dot product in parts of this many channels. In one chain of additions, its error
 /// would grow with the head size.
 inline constexpr int64_t kScoreChannels = 128;

@@ -16,10 +16,16 @@ struct KeyTile {
   int64_t kv_head;
   Format k_format, v_format;
   float k_scale, v_scale;  ///< For fp8.
-  /// The last row repeats up to a multiple of 24, and so of every microkernel's keys.
+  /// The last row repeats up to a multiple of 24 and to one of kFastKeyBlock, and so of every microkernel's
+  /// keys.
   const Byte* k[kTileKeys];
   const Byte* v[kTileKeys];
 };
+
+TKERN_FN void repeat_last_rows(KeyTile& tile) {
+  const int count = tile.count, padded = max_of(round_up(count, 24), round_up(count, kFastKeyBlock));
+  for (int j = count; j < padded; ++j) tile.k[j] = tile.k[count - 1], tile.v[j] = tile.v[count - 1];
+}
 
 /// Where a walk over one head's keys stands: in a run of rows that are evenly spaced in memory.
 struct KeyCursor {
@@ -31,6 +37,15 @@ struct KeyCursor {
   KvRows k = {}, v = {};
   bool any_format = false;  ///< The run is a page that the table does not name.
 };
+
+/// Whether the heads of a token lie end to end.
+TKERN_FN bool heads_adjoin(const AttentionCall& call) {
+  const auto adjoin = [](const KvStore& store, int64_t dim) {
+    return store.list == nullptr && store.pool.strides[1] == row_bytes(store.pool.format, dim);
+  };
+  return call.addressing != Addressing::blocks && adjoin(call.k, call.head_dim()) &&
+         adjoin(call.v, call.value_dim());
+}
 
 /// A row of zeros in every format.
 TKERN_FN Byte* zero_row() {
@@ -83,8 +98,21 @@ __attribute__((always_inline)) TKERN_FN void start_run(const Task& task, KeyCurs
   cursor.v = rows_at(call.v, place.page, cursor.kv_head, place.slot);
 }
 
-TKERN_FN void next_tile(const Task& task, KeyCursor& walk, KeyTile& tile) {
-  KeyCursor cursor = walk;  // a copy can stay in registers
+/// Stores the addresses of `count` rows, two at a time.
+__attribute__((always_inline)) TKERN_FN void list_rows(const KvRows& rows, int64_t count, const Byte** to) {
+  using Pair __attribute__((vector_size(2 * sizeof(uintptr_t)))) = uintptr_t;
+  const auto first = reinterpret_cast<uintptr_t>(rows.data), stride = static_cast<uintptr_t>(rows.stride);
+  Pair pair = {first, first + stride};
+  int64_t j = 0;
+  for (; j + 8 <= count; j += 8) {
+#pragma GCC unroll 4
+    for (int i = 0; i < 8; i += 2, pair += 2 * stride)
+      __builtin_memcpy(static_cast<void*>(to + j + i), &pair, sizeof(pair));
+  }
+  for (; j < count; ++j) to[j] = rows.data + j * rows.stride;
+}
+
+TKERN_FN void next_tile(const Task& task, KeyCursor& __restrict cursor, KeyTile& __restrict tile) {
   const int64_t end = min_of(cursor.end, round_up(cursor.key + 1, task.plan.tile_keys));
   tile.first = cursor.key;
   tile.kv_head = cursor.kv_head;
@@ -101,19 +129,14 @@ TKERN_FN void next_tile(const Task& task, KeyCursor& walk, KeyTile& tile) {
     if (any_format) tile.k_format = k.format, tile.v_format = v.format, any_format = cursor.any_format;
     if (!cursor.any_format && (k.format != tile.k_format || v.format != tile.v_format)) break;
     const int64_t taken = min_of(cursor.run_keys, end - cursor.key);
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < taken; ++j) {
-      tile.k[count + j] = k.data + j * k.stride;
-      tile.v[count + j] = v.data + j * v.stride;
-    }
+    list_rows(k, taken, tile.k + count);
+    list_rows(v, taken, tile.v + count);
     count += taken;
     cursor.key += taken, cursor.position += taken, cursor.run_keys -= taken;
     if (cursor.run_keys > 0) cursor.k.data += taken * k.stride, cursor.v.data += taken * v.stride;
   }
-  walk = cursor;
   tile.count = static_cast<int>(count);
-  for (int64_t j = count; count > 0 && j < round_up(count, 24); ++j)
-    tile.k[j] = tile.k[count - 1], tile.v[j] = tile.v[count - 1];
+  repeat_last_rows(tile);
 }
 
 }  // namespace tkern::detail::cpu

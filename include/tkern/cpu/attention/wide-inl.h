@@ -2,7 +2,6 @@
 // step across lanes. K and V are never transposed, only broadcast element by element from a tile that is
 // decoded once for all panels. Scores and outputs are kept transposed, so one microkernel does both products.
 
-inline constexpr int kPanelRows = kPanelVectors * kLanes;
 /// Broadcasts for each panel load: the accumulators fill three quarters of the registers.
 inline constexpr int kPanelHeight = kRegisters * 3 / 4 / kPanelVectors;
 static_assert(kTileKeys % kPanelHeight == 0 && kTileKeys % kLanes == 0);
@@ -72,7 +71,7 @@ HWY_INLINE void multiply_panel(const float* scalars, int64_t height_stride, int6
 HWY_MAYBE_UNUSED HWY_NOINLINE void score_panel(const float* key_tile, int64_t keys, int64_t dim,
                                                const float* queries, float* scores, Prefetcher& prefetcher) {
   const int64_t stride = tile_stride(dim);
-  Prefetcher ahead = prefetcher.next_pass_in_bursts(ceil_div(keys, kPanelHeight));
+  PrefetchPass ahead(prefetcher, ceil_div(keys, kPanelHeight));
   for (int64_t j = 0; j < keys; j += kPanelHeight) {
     ahead.burst();
     multiply_panel<kPanelHeight, false>(key_tile + j * stride, stride, 1, queries,
@@ -96,7 +95,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void mix_panel(const float* value_tile, int64_t ke
   const int64_t end = round_up(dim, 4);
   int64_t tall_end = end / kPanelHeight * kPanelHeight;
   if (tall_end % 4 != 0) tall_end -= kPanelHeight;
-  Prefetcher ahead = prefetcher.next_pass_in_bursts(tall_end / kPanelHeight);
+  PrefetchPass ahead(prefetcher, tall_end / kPanelHeight);
   int64_t i = 0;
   for (; i < tall_end; i += kPanelHeight) {
     ahead.burst();
@@ -159,8 +158,9 @@ class WideKernel : protected KernelBase {
     for (int r = 0; r < group.count; ++r)
       load_query(call_, rows[group.first + r], memory_.staging + r * stride);
     fill(memory_.staging + group.count * stride, (kPanelRows - group.count) * stride, 0.0F);
-    transpose(memory_.staging, stride, kPanelRows, round_up(call_.head_dim(), kLanes),
-              memory_.queries + group.first * query_stride_, kPanelRows);
+    float* const panel = memory_.queries + group.first * query_stride_;
+    transpose(memory_.staging, stride, kPanelRows, query_stride_, panel, kPanelRows);
+    if (dots_.wide_formats != 0) dots_.pack_queries(panel, query_stride_, call_.scale, packed_queries(group));
   }
 
   void reset(const RowGroup& group) const {
@@ -171,11 +171,19 @@ class WideKernel : protected KernelBase {
   void open(const KeyTile& tile) const {
     codecs_.decode_keys(tile.k_format, tile.k, round_up(tile.count, kPanelHeight), call_.head_dim(),
                         tile.k_scale, memory_.key_tile, tile_stride(call_.head_dim()));
-    codecs_.decode_values(tile.v_format, tile.v, tile.count, call_.value_dim(), tile.v_scale,
+    codecs_.decode_values(tile.v_format, tile.v, round_up(tile.count, 4), call_.value_dim(), tile.v_scale,
                           memory_.value_tile, tile_stride(call_.value_dim()));
+    if (contains(dots_.wide_formats, tile.k_format))
+      dots_.pack_keys(memory_.key_tile, tile.count, call_.head_dim());
+    if (contains(dots_.wide_formats, tile.v_format))
+      dots_.pack_values(memory_.value_tile, tile.count, call_.value_dim());
   }
 
-  void score(const RowGroup& group, const KeyTile& /*tile*/, int keys, Prefetcher& prefetcher) {
+  void score(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
+    if (contains(dots_.wide_formats, tile.k_format)) {
+      return dots_.score_panel(memory_.key_tile, keys, call_.head_dim(), packed_queries(group), call_.scale,
+                               scores_, prefetcher);
+    }
     score_panel(memory_.key_tile, keys, call_.head_dim(), memory_.queries + group.first * query_stride_,
                 scores_, prefetcher);
   }
@@ -192,9 +200,10 @@ class WideKernel : protected KernelBase {
     weigh_panel(keys, scores_, memory_.maxima + group.first, memory_.sums + group.first, rescales_);
   }
 
-  void mix(const RowGroup& group, const KeyTile& /*tile*/, int keys, Prefetcher& prefetcher) {
-    mix_panel(memory_.value_tile, keys, call_.value_dim(), scores_, rescales_,
-              memory_.outputs + group.first * output_stride_, prefetcher);
+  void mix(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
+    const auto mix_tile = contains(dots_.wide_formats, tile.v_format) ? dots_.mix_panel : mix_panel;
+    mix_tile(memory_.value_tile, keys, call_.value_dim(), scores_, rescales_,
+             memory_.outputs + group.first * output_stride_, prefetcher);
   }
 
   const float* weights() {
@@ -213,6 +222,10 @@ class WideKernel : protected KernelBase {
   }
 
  protected:
+  [[nodiscard]] float* packed_queries(const RowGroup& group) const {
+    return memory_.packed_queries + group.first * query_stride_ / 2;
+  }
+
   void reset_outputs(const RowGroup& group) const {
     fill(memory_.outputs + group.first * output_stride_, kPanelRows * output_stride_, 0.0F);
     fill(memory_.maxima + group.first, kPanelRows, -kLargestFloat);

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "tkern/core/scratch.h"
-#include "tkern/cpu/attention/sizes.h"
+#include "tkern/cpu/attention/operands.h"
 #include "tkern/spec/score.h"
 
 namespace tkern::detail::cpu {
@@ -63,14 +63,6 @@ struct RowTotal {
   int64_t mass_begin, mass_end;
 };
 
-/// 32 channels of a query for Precision::fast. Each number is repeated across a vector of AVX2, so that a
-/// multiplication can take it straight from memory.
-struct FastQueryGroup {
-  int8_t bytes[8][32];  ///< Four channels in each.
-  int16_t multiplier[16];
-  float sum[8];  ///< Of the bytes, times the multiplier.
-};
-
 /// The keys of one row of key_indices, and where each lies. See selection.h.
 struct Selection {
   int64_t *keys, *pages, *slots;
@@ -85,6 +77,7 @@ struct Workspace {
   QueryRow* rows;
   float* queries;            ///< Scaled. [row][padded dim], or for the wide kernel [panel][padded dim][row].
   int16_t* integer_queries;  ///< [row][padded dim], for the narrow kernel.
+  float* packed_queries;     ///< The same memory for the wide kernel, half as much a panel as `queries`.
   float* query_scales;
   FastQueryGroup* fast_queries;  ///< [row][group], for the narrow kernel. It shares the memory of key_tile.
   float* outputs;                ///< The present split's weighted values, laid out as the queries are.
@@ -111,7 +104,8 @@ TKERN_FN Workspace take_workspace(Arena& arena, const ScratchShape& shape) {
   Workspace workspace{};
   workspace.rows = arena.take<QueryRow>(rows);
   workspace.queries = arena.take<float>(rows, padded_dim(shape.head_dim));
-  workspace.integer_queries = arena.take<int16_t>(kNarrowTaskRows, padded_dim(shape.head_dim));
+  workspace.integer_queries = arena.take<int16_t>(rows, padded_dim(shape.head_dim));
+  workspace.packed_queries = static_cast<float*>(static_cast<void*>(workspace.integer_queries));
   workspace.query_scales = arena.take<float>(kNarrowTaskRows);
   workspace.outputs = arena.take<float>(rows, padded_dim(shape.value_dim));
   workspace.maxima = arena.take<float>(rows);
