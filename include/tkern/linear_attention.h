@@ -29,10 +29,9 @@ TKERN_FN size_t linear_attention_scratch(const Cpu& backend, const LinearAttenti
 ///     S  += outer(k, beta * (v - k @ S)), or outer(k, v) without beta
 ///     out = scale * q @ S
 ///
-/// Shapes:   q and k are [token, key head, key dim]; v and out are [token, value head, value dim]. state is
-/// f32
-///           [slot, value head, key dim, value dim], and either of its last two axes may be the contiguous
-///           one.
+/// Shapes:   q and k are [token, key head, key dim]; v and out are [token, value head, value dim].
+///           state is f32 [slot, value head, key dim, value dim], and either of its last two axes may be the
+///           contiguous one.
 /// Aliasing: `out` may be exactly `v`.
 /// Edges:    subnormal numbers may count as 0.
 /// Bits:     a sequence's result does not depend on the threads, the rest of the batch, or its slot.

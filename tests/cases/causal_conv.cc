@@ -61,6 +61,7 @@ TEST(CausalConv, RandomCallsMatchTheReference) {
 
 TEST(CausalConv, ManyChannelsAndTheLongestPastMatchTheReference) {
   Conv(2, Format::bf16, 6144, 4, 3, {9, 1}).expect_accurate();
+  Conv(8, Format::f16, 4500, 4, 3, {17}).expect_accurate();
   Conv(3, Format::f32, 40, 128, 1024, {20}).expect_accurate();
 }
 

@@ -127,7 +127,10 @@ template <Format F>
 HWY_NOINLINE void convolve_channels(const ConvCall& call, int64_t first, int64_t end) {
   HWY_ALIGN float memory[kConvFloats];
   const int64_t rows = 1 + call.width() + max_of(call.past(), 1);
-  const int64_t row = min_of(kConvFloats / rows / kConvStep * kConvStep, 512 + kConvStep);
+  // A prompt is bound by memory, which serves long runs best. Decode gains more from a block that stays in
+  // L1.
+  const int64_t wanted = call.tables.tokens > 16 * call.tables.sequences ? 2048 : 512;
+  const int64_t row = min_of(kConvFloats / rows / kConvStep * kConvStep, wanted + kConvStep);
   const int64_t most = row > kBatchLanes ? row / kBatchLanes * kBatchLanes : row;
   ConvBlock block{first,
                   0,

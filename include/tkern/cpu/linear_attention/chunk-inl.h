@@ -54,6 +54,33 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void append_token(const TokenRows& token, Chunk& c
   chunk.reads[i][i] = sum_of_lanes(own), chunk.beta[i] = token.beta;
 }
 
+/// The rows that the next chunk reads and this one writes. They lie far apart, so the CPU does not foresee
+/// them, and they are fetched a few lines at a time between the products, where waiting costs nothing.
+class RowsAhead {
+ public:
+  HWY_INLINE void add(const Byte* row, int64_t bytes) {
+    const auto first = reinterpret_cast<uintptr_t>(row);
+    rows_[count_++] = {first & ~uintptr_t{kCacheLine - 1}, first + static_cast<uintptr_t>(bytes)};
+  }
+
+  HWY_INLINE void fetch() {
+    constexpr int kLines = 3;  // enough to bring all of a chunk with heads of 128
+    if (next_ == count_) return;
+    Row& row = rows_[next_];
+    for (int i = 0; i < kLines && row.at < row.end; ++i, row.at += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(row.at), 0, 2);
+    next_ += static_cast<int>(row.at >= row.end);
+  }
+
+ private:
+  struct Row {
+    uintptr_t at, end;
+  };
+
+  Row rows_[5 * kChunkTokens];
+  int count_ = 0, next_ = 0;
+};
+
 /// to[r] = kept[r] * to[r] + the sum over d of a[r, d] * b[d], for rows of a panel. Null `kept` stands for 0.
 struct PanelProduct {
   const float* a;
@@ -88,20 +115,20 @@ HWY_INLINE void multiply_rows(const PanelProduct& job, int64_t first) {
 }
 
 /// `rows` is a multiple of 4. Six of them fill 15 registers.
-HWY_INLINE void multiply_panel_by(const PanelProduct& job, int64_t rows) {
+HWY_INLINE void multiply_panel_by(const PanelProduct& job, int64_t rows, RowsAhead& ahead) {
   int64_t first = 0;
-  for (; first + 12 <= rows; first += 6) multiply_rows<6>(job, first);
-  if (first % 4 != 0) multiply_rows<6>(job, first), first += 6;
-  for (; first < rows; first += 4) multiply_rows<4>(job, first);
+  for (; first + 12 <= rows || first % 4 != 0; first += 6) ahead.fetch(), multiply_rows<6>(job, first);
+  for (; first < rows; first += 4) ahead.fetch(), multiply_rows<4>(job, first);
 }
 
 /// Turns a panel's values into its outputs, and brings its state to the end of the chunk.
-HWY_MAYBE_UNUSED HWY_NOINLINE void advance_panel(const Chunk& chunk, float* state, float* values) {
+HWY_MAYBE_UNUSED HWY_NOINLINE void advance_panel(const Chunk& chunk, float* state, float* values,
+                                                 RowsAhead& ahead) {
   HWY_ALIGN float read[2 * kChunkTokens * kPanelColumns];
   HWY_ALIGN float written[kChunkTokens * kPanelColumns];
   const int64_t each = chunk.readers_each();
   multiply_panel_by({chunk.memory.readers, chunk.key_row, 1, chunk.key_dim, state, nullptr, read},
-                    round_up(each * chunk.tokens, 4));
+                    round_up(each * chunk.tokens, 4), ahead);
   for (int64_t i = 0; i < chunk.tokens; ++i, values += chunk.value_row) {
     const float *by_key = read + each * i * kPanelColumns, *by_query = by_key + (each - 1) * kPanelColumns;
     Batch sums{load(by_key), load(by_key + kLanes), load(by_query), load(by_query + kLanes)};
@@ -119,7 +146,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void advance_panel(const Chunk& chunk, float* stat
     finish(0, sums.a, sums.c), finish(kLanes, sums.b, sums.d);
   }
   multiply_panel_by({chunk.memory.writers, 1, chunk.key_row, chunk.tokens, written, chunk.kept, state},
-                    round_up(chunk.key_dim, 4));
+                    round_up(chunk.key_dim, 4), ahead);
 }
 
 /// Calls `move(in the panels, in the state, floats)` for each run that is contiguous in both.

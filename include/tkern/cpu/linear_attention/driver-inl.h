@@ -10,16 +10,25 @@ HWY_INLINE void copy_floats(const float* from, int64_t count, float* to) {
   memcpy(to, from, static_cast<size_t>(count) * sizeof(float));
 }
 
-HWY_INLINE void prefetch_token(const LinearAttentionCall& call, const StateTask& task, int64_t t) {
-  const auto fetch = [](const Byte* row, Format format, int64_t count) {
-    for (int64_t i = 0; i < count * stride_unit(format); i += kCacheLine) __builtin_prefetch(row + i, 0, 2);
-  };
+/// Calls `visit(row, bytes)` for what a token reads.
+template <class Visit>
+HWY_INLINE void for_each_input(const LinearAttentionCall& call, const StateTask& task, int64_t t,
+                               const Visit& visit) {
   const int64_t token = task.sequence.first + t, key_head = call.key_head(task.head);
-  fetch(call.q.row(0, token, key_head), call.q.format, call.key_dim());
-  fetch(call.k.row(0, token, key_head), call.k.format, call.key_dim());
-  fetch(value_row(call.v, task, t), call.v.format, task.columns);
-  fetch(value_row(call.out, task, t), call.out.format, task.columns);
-  if (call.decay_per_channel()) fetch(call.decay.row(0, token, task.head), call.decay.format, call.key_dim());
+  const int64_t unit = stride_unit(call.v.format);
+  visit(call.q.row(0, token, key_head), call.key_dim() * unit);
+  visit(call.k.row(0, token, key_head), call.key_dim() * unit);
+  visit(value_row(call.v, task, t), task.columns * unit);
+  if (call.decay_per_channel())
+    visit(call.decay.row(0, token, task.head), call.key_dim() * stride_unit(call.decay.format));
+}
+
+HWY_INLINE void prefetch_first_token(const LinearAttentionCall& call, const StateTask& task) {
+  const auto fetch = [](const Byte* row, int64_t bytes) {
+    for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(row + i, 0, 2);
+  };
+  for_each_input(call, task, 0, fetch);
+  fetch(value_row(call.out, task, 0), task.columns * stride_unit(call.out.format));
 }
 
 HWY_MAYBE_UNUSED HWY_NOINLINE void run_chunks(const LinearAttentionCall& call, const StateTask& task,
@@ -37,15 +46,19 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void run_chunks(const LinearAttentionCall& call, c
     const int64_t count = min_of(kChunkTokens, tokens - first);
     float* const values = chunk.memory.values;
     chunk.tokens = 0;
+    RowsAhead ahead;
     for (int64_t t = first; t < first + count; ++t) {
-      if (t + kChunkTokens < tokens) prefetch_token(call, task, t + kChunkTokens);
+      ahead.add(value_row(call.out, task, t), task.columns * stride_unit(call.out.format));
+      if (t + kChunkTokens < tokens)
+        for_each_input(call, task, t + kChunkTokens,
+                       [&](const Byte* row, int64_t bytes) { ahead.add(row, bytes); });
       load_row(value_row(call.v, task, t), call.v.format, task.columns, 1.0F,
                values + chunk.tokens * chunk.value_row);
       load_token(call, task.sequence.first + t, task.head, token);
       append_token(token, chunk);
     }
     for (int64_t column = 0; column < task.columns; column += kPanelColumns)
-      advance_panel(chunk, chunk.memory.state + column * round_up(chunk.key_dim, 4), values + column);
+      advance_panel(chunk, chunk.memory.state + column * round_up(chunk.key_dim, 4), values + column, ahead);
     for (int64_t i = 0; i < count; ++i) {
       store_row(values + i * chunk.value_row, task.columns, 1.0F, value_row(call.out, task, first + i),
                 call.out.format);
@@ -82,7 +95,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void run_state_task(const LinearAttentionCall& cal
     if (next != nullptr && t + 1 == sequence.length) {
       const Byte* following = task_rows(call, *next, starting_state(call, next->sequence, next->head)).data;
       ahead = {reinterpret_cast<uintptr_t>(following), UINTPTR_MAX};
-      prefetch_token(call, *next, 0);
+      prefetch_first_token(call, *next);
     }
     const StateStep step{token,        t == 0 ? start : state, state, call.key_dim(),
                          task.columns, call.beta.present(),    values};

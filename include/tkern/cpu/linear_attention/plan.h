@@ -8,8 +8,7 @@
 
 namespace tkern::detail::cpu {
 
-/// Work within a chunk grows with its length, and at 16 tokens it is a sixth of the work on a 128 by 128
-/// state.
+/// Work within a chunk grows with its length. At 16 tokens it is a sixth of that on a 128 by 128 state.
 inline constexpr int64_t kChunkTokens = 16;
 /// Fewer tokens than this do not pay for copying the state into panels and back.
 inline constexpr int64_t kFewestChunkedTokens = 6;
