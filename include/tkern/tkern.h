@@ -9,6 +9,7 @@
 #include "tkern/kv_cache.h"
 #include "tkern/layer_norm.h"
 #include "tkern/layers/decoder.h"
+#include "tkern/layers/delta_net.h"
 #include "tkern/layers/mlp.h"
 #include "tkern/linear.h"
 #include "tkern/linear_attention.h"

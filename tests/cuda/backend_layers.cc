@@ -2,6 +2,7 @@
 
 #include "cuda/blas.h"
 #include "cuda/mirror.h"
+#include "tkern/cuda/checks.h"
 #include "tkern/cuda/layers.cuh"
 
 namespace tkern::test::backend {
@@ -18,6 +19,12 @@ MlpWeights twin(Mirror& m, const MlpWeights& mlp) {
 DecoderWeights twin(Mirror& m, const DecoderWeights& w) {
   return {m(w.attention_norm), twin(m, w.q),      twin(m, w.k),  twin(m, w.v),  m(w.q_norm),
           m(w.k_norm),         twin(m, w.output), m(w.mlp_norm), twin(m, w.mlp)};
+}
+
+DeltaNetWeights twin(Mirror& m, const DeltaNetWeights& w) {
+  return {m(w.attention_norm), twin(m, w.qkv), twin(m, w.gate), twin(m, w.beta), twin(m, w.decay),
+          m(w.conv),           m(w.conv_bias), m(w.log_rate),   m(w.decay_bias), m(w.head_norm),
+          twin(m, w.output),   m(w.mlp_norm),  twin(m, w.mlp)};
 }
 
 }  // namespace
@@ -44,6 +51,16 @@ Status decoder_layer(const ConstAnyView& x, const DecoderWeights& weights, const
                                device_options, test_blas());
   };
   return m.finish(k_pages.listed ? run(k_pages.list, v_pages.list) : run(k_pages.pool, v_pages.pool));
+}
+
+Status delta_net_layer(const ConstAnyView& x, const DeltaNetWeights& weights, const DeltaNetStates& states,
+                       const StateBatch& batch, const AnyView& y, const DeltaNetLimits& limits,
+                       const DeltaNetOptions& options) {
+  TKERN_TRY(cuda::check_state_batch(batch, x.extents[0], states.recurrent.extents[0]));
+  Mirror m;
+  return m.finish(cuda::delta_net_layer(m(x), twin(m, weights), {m(states.conv), m(states.recurrent)},
+                                        m(batch), m(y), m.scratch(cuda::delta_net_scratch_bytes(limits)),
+                                        options, test_blas()));
 }
 
 }  // namespace tkern::test::backend

@@ -14,4 +14,8 @@ Status decoder_layer(const ConstAnyView& x, const DecoderWeights& weights, const
                      const detail::Pages& v_pages, const DecoderBatch& batch, const AnyView& y,
                      const DecoderLimits& limits, const DecoderOptions& options);
 
+Status delta_net_layer(const ConstAnyView& x, const DeltaNetWeights& weights, const DeltaNetStates& states,
+                       const StateBatch& batch, const AnyView& y, const DeltaNetLimits& limits,
+                       const DeltaNetOptions& options);
+
 }  // namespace tkern::test::backend

@@ -1,6 +1,7 @@
 #include "cpu/host.h"
 #include "layers/backend_layers.h"
 #include "tkern/layers/decoder.h"
+#include "tkern/layers/delta_net.h"
 #include "tkern/layers/mlp.h"
 
 namespace tkern::test::backend {
@@ -19,6 +20,13 @@ Status decoder_layer(const ConstAnyView& x, const DecoderWeights& weights, const
     return tkern::decoder_layer(x, weights, k, v, batch, y, scratch, options, executor());
   };
   return k_pages.listed ? run(k_pages.list, v_pages.list) : run(k_pages.pool, v_pages.pool);
+}
+
+Status delta_net_layer(const ConstAnyView& x, const DeltaNetWeights& weights, const DeltaNetStates& states,
+                       const StateBatch& batch, const AnyView& y, const DeltaNetLimits& limits,
+                       const DeltaNetOptions& options) {
+  const HostScratch scratch(delta_net_scratch_bytes(limits, executor().threads));
+  return tkern::delta_net_layer(x, weights, states, batch, y, scratch, options, executor());
 }
 
 }  // namespace tkern::test::backend

@@ -1,16 +1,18 @@
-// The gated MLP and the decoder layer, with the contracts of tkern/layers/. They take a cuBLAS handle, and
-// run on its stream. Projections are as cuda::linear has them, unless the options bring the host's own
-// product.
+// The layers, with the contracts of tkern/layers/. They take a cuBLAS handle, and run on its stream.
+// Projections are as cuda::linear has them, unless the options bring the host's own product.
 #pragma once
 
 #include <cstddef>
 
 #include "tkern/cuda/activation.cuh"
 #include "tkern/cuda/attention.cuh"
+#include "tkern/cuda/causal_conv.cuh"
 #include "tkern/cuda/linear.cuh"
+#include "tkern/cuda/linear_attention.cuh"
 #include "tkern/cuda/norm.cuh"
 #include "tkern/cuda/prepare.cuh"
 #include "tkern/layers/detail/decoder_steps.h"
+#include "tkern/layers/detail/delta_net_steps.h"
 
 namespace tkern::detail::seam {
 
@@ -67,6 +69,21 @@ TKERN_FN Status check_decoder_layer(const ConstAnyView& x, const DecoderWeights&
   detail::DecoderCall call;
   return detail::make_decoder_call(detail::seam::BlasWithHostTables{},
                                    {x, weights, k_pages, v_pages, batch, y, scratch, options}, call);
+}
+
+TKERN_FN size_t delta_net_scratch_bytes(const DeltaNetLimits& limits) {
+  return detail::delta_net_scratch_bound(limits,
+                                         cuda::linear_attention_scratch_bytes(detail::limits_of(limits)));
+}
+
+/// check_state_batch checks a host copy of the batch.
+template <class Backend = detail::seam::Blas>
+TKERN_FN Status delta_net_layer(const ConstAnyView& x, const DeltaNetWeights& weights,
+                                const DeltaNetStates& states, const StateBatch& batch, const AnyView& y,
+                                Scratch scratch, const DeltaNetOptions& options, cublasHandle_t blas) {
+  Backend backend{};
+  TKERN_TRY(detail::seam::make_blas(blas, backend));
+  return detail::run_delta_net_layer(backend, {x, weights, states, batch, y, scratch, options});
 }
 
 }  // namespace tkern::cuda

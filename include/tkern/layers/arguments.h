@@ -1,4 +1,4 @@
-// What the gated MLP and the decoder layer take, on every back end.
+// What the layers take, on every back end.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include "tkern/spec/kv.h"
 #include "tkern/spec/norm.h"
 #include "tkern/spec/rope.h"
+#include "tkern/spec/state_batch.h"
 
 namespace tkern {
 
@@ -93,6 +94,42 @@ struct DecoderLimits {
   int64_t hidden = 0;
   int64_t intermediate = 0;
   int64_t kv_heads = 0;  ///< 0 means as many as there are query heads.
+};
+
+/// With channels = 2 * key heads * key dim + value heads * value dim. The sizes are those of the states.
+struct DeltaNetWeights {
+  ConstAnyView attention_norm = {};  ///< [hidden]
+  Projection qkv = {};               ///< [channels, hidden]: all of q, then of k, then of v.
+  Projection gate = {};              ///< [value heads * value dim, hidden]; Qwen's z.
+  Projection beta = {};              ///< [value heads, hidden]; Qwen's b.
+  Projection decay = {};             ///< [value heads, hidden]; Qwen's a.
+  ConstAnyView conv = {};            ///< [channels, width]
+  ConstAnyView conv_bias = {};       ///< [channels], or absent.
+  ConstAnyView log_rate = {};        ///< [value heads]; A_log.
+  ConstAnyView decay_bias = {};      ///< [value heads], or absent; dt_bias.
+  ConstAnyView head_norm = {};       ///< [value dim]. It is the gain itself, whatever weight_offset is.
+  Projection output = {};            ///< [hidden, value heads * value dim]
+  ConstAnyView mlp_norm = {};        ///< [hidden]
+  MlpWeights mlp = {};
+};
+
+/// One layer's pools, as causal_conv and linear_attention take them. A new sequence starts from zeros.
+struct DeltaNetStates {
+  AnyView conv = {};       ///< [slot, channels, past], in the activations' format.
+  AnyView recurrent = {};  ///< f32 [slot, value head, key dim, value dim]
+};
+
+struct DeltaNetOptions {
+  NormOptions norm = {};
+  GateOptions gate = {};     ///< The MLP's.
+  bool tiled_heads = false;  ///< As in linear_attention.
+  MatrixProduct product = {};
+};
+
+/// Upper bounds on the calls that one scratch allocation must serve.
+struct DeltaNetLimits {
+  int64_t tokens = 1, hidden = 0, intermediate = 0;
+  int64_t key_heads = 0, value_heads = 0, key_dim = 0, value_dim = 0;
 };
 
 }  // namespace tkern

@@ -1,4 +1,4 @@
-// Checks that the MLP and the decoder layer share. A layer checks all its arguments before its first step,
+// Checks that the layers share. A layer checks all its arguments before its first step,
 // because an operation's own checks would come after earlier steps had written.
 #pragma once
 
@@ -30,6 +30,13 @@ TKERN_FN Status check_apart(const char* name, const Tensor& output, const LayerI
   for (int i = 0; i < inputs.count && !output.empty(); ++i) {
     TKERN_REQUIRE(!overlaps(output, inputs.tensors[i]), "%s: overlaps %s", name, inputs.names[i]);
   }
+  return {};
+}
+
+/// Each thing that a layer writes joins `inputs` once it is known to be apart from those before it.
+TKERN_FN Status take_output(const char* name, const Tensor& output, LayerInputs& inputs) {
+  TKERN_TRY(check_apart(name, output, inputs));
+  add_input(inputs, name, output);
   return {};
 }
 
@@ -95,5 +102,16 @@ struct ProjectionChecker {
 TKERN_FN AnyView take_rows(Arena& arena, Format format, int64_t tokens, int64_t width) {
   return view(arena.take<Byte>(tokens, width, stride_unit(format)), format, tokens, width);
 }
+
+/// `heads` runs of `dim` channels of [token, width] rows, from channel `first` on.
+TKERN_FN AnyView split_heads(const AnyView& rows, int64_t first, int64_t heads, int64_t dim) {
+  AnyView split = rows.slice(1, first, heads);
+  split.rank = 3;
+  split.extents[2] = split.strides[1] = dim;
+  split.strides[2] = 1;
+  return split;
+}
+
+TKERN_FN size_t saturating_sum(size_t a, size_t b) { return a > SIZE_MAX - b ? SIZE_MAX : a + b; }
 
 }  // namespace tkern::detail

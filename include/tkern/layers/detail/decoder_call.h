@@ -52,8 +52,6 @@ TKERN_FN DecoderBuffers take_decoder_buffers(Arena& arena, Format format, const 
           take_mlp_buffers(arena, format, shape.tokens, shape.intermediate)};
 }
 
-TKERN_FN size_t saturating_sum(size_t a, size_t b) { return a > SIZE_MAX - b ? SIZE_MAX : a + b; }
-
 /// `attention_bytes` is the back end's bound for limits.attention.
 TKERN_FN size_t decoder_scratch_bound(const DecoderLimits& limits, size_t attention_bytes) {
   const AttentionLimits& attention = limits.attention;
@@ -108,15 +106,6 @@ TKERN_FN Status check_attention_weights(const Checker& check, const DecoderWeigh
   TKERN_TRY(check("q", "q.bias", weights.q, shape.q_width(), shape.hidden));
   TKERN_TRY(check("k", "k.bias", weights.k, shape.k_width(), shape.hidden));
   return check("v", "v.bias", weights.v, shape.v_width(), shape.hidden);
-}
-
-/// `heads` runs of `dim` channels of [token, width] rows, from channel `first` on.
-TKERN_FN AnyView split_heads(const AnyView& rows, int64_t first, int64_t heads, int64_t dim) {
-  AnyView split = rows.slice(1, first, heads);
-  split.rank = 3;
-  split.extents[2] = split.strides[1] = dim;
-  split.strides[2] = 1;
-  return split;
 }
 
 /// Sets `buffer_bytes` to what the buffers take; attention gets the rest.
@@ -182,21 +171,15 @@ TKERN_FN Status check_cache_apart(const char* name, const KvStore& store, const 
   return {};
 }
 
-/// Each thing that the layer writes joins `inputs` once it is known to be apart from those before it.
 TKERN_FN Status check_decoder_overlap(const LayerMemory& memory, const PrepareCall& prepare,
                                       const AttentionCall& attention, Memory where, LayerInputs& inputs) {
-  const auto take_output = [&](const char* name, const Tensor& output) {
-    const Status status = check_apart(name, output, inputs);
-    add_input(inputs, name, output);
-    return status;
-  };
   add_table_inputs(prepare, attention, inputs);
-  TKERN_TRY(take_output("y", memory.y));
+  TKERN_TRY(take_output("y", memory.y, inputs));
   add_input(inputs, "x", memory.x);
-  TKERN_TRY(take_output("scratch", memory.scratch));
-  TKERN_TRY(take_output("log_sum_exp", attention.log_sum_exp));
-  TKERN_TRY(take_output("page_mass", attention.page_mass));
-  TKERN_TRY(take_output("mask_cache", attention.mask_cache));
+  TKERN_TRY(take_output("scratch", memory.scratch, inputs));
+  TKERN_TRY(take_output("log_sum_exp", attention.log_sum_exp, inputs));
+  TKERN_TRY(take_output("page_mass", attention.page_mass, inputs));
+  TKERN_TRY(take_output("mask_cache", attention.mask_cache, inputs));
   TKERN_TRY(check_cache_apart("k_pages", attention.k, prepare.write.slots, where, inputs));
   return check_cache_apart("v_pages", attention.v, prepare.write.slots, where, inputs);
 }

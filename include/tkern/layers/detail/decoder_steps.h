@@ -48,12 +48,7 @@ TKERN_FN Status run_decoder_layer(const Backend& backend, const ConstAnyView& x,
                                      GateOptions{Activation::sigmoid}));
   }
   TKERN_TRY(project(backend, options.product, buffers.attended, weights.output, buffers.update));
-
-  TKERN_TRY(
-      seam::add_rms_norm(backend, x, buffers.update, weights.mlp_norm, y, buffers.normed, options.norm));
-  TKERN_TRY(mlp_steps(backend, buffers.normed, weights.mlp, buffers.update, buffers.mlp,
-                      {options.gate, options.product}));
-  return seam::add(backend, y, buffers.update, y);
+  return residual_mlp_steps(backend, x, weights, y, buffers, options);
 }
 
 }  // namespace tkern::detail

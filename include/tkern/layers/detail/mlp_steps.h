@@ -61,6 +61,17 @@ TKERN_FN Status mlp_steps(const Backend& backend, const ConstAnyView& x, const M
   return project(backend, options.product, buffers.activated, weights.down, y);
 }
 
+/// The second half of a layer: y = h + mlp(rms_norm(h)), where h = x + buffers.update.
+template <class Backend, class Weights, class Buffers, class Options>
+TKERN_FN Status residual_mlp_steps(const Backend& backend, const ConstAnyView& x, const Weights& weights,
+                                   const AnyView& y, const Buffers& buffers, const Options& options) {
+  TKERN_TRY(
+      seam::add_rms_norm(backend, x, buffers.update, weights.mlp_norm, y, buffers.normed, options.norm));
+  TKERN_TRY(mlp_steps(backend, buffers.normed, weights.mlp, buffers.update, buffers.mlp,
+                      {options.gate, options.product}));
+  return seam::add(backend, y, buffers.update, y);
+}
+
 template <class Backend>
 TKERN_FN Status run_gated_mlp(const Backend& backend, const ConstAnyView& x, const MlpWeights& weights,
                               const AnyView& y, const Scratch& scratch, const MlpOptions& options) {
