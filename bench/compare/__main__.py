@@ -11,7 +11,7 @@ import torch
 
 import tkern
 
-from . import attention, report, rows
+from . import attention, recurrent, report, rows
 from .race import Outcome, run_heat
 
 
@@ -39,7 +39,7 @@ def main() -> None:
     tkern.set_num_threads(arguments.threads)
 
     outcomes: list[Outcome] = []
-    for heat in itertools.chain(attention.heats(arguments.threads), rows.heats(arguments.threads)):
+    for heat in itertools.chain(*(each.heats(arguments.threads) for each in (attention, rows, recurrent))):
         selected = [row for row in heat.rows if arguments.filter.search(row.title)]
         if arguments.list:
             print(*(f"{row.title}\n" for row in selected), sep="", end="")

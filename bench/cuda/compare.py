@@ -3,6 +3,7 @@
 import argparse
 
 from decode import compare_compressed, compare_decode, time_mla, time_top_k
+from recurrent import compare_delta_rule, time_conv
 from rows import compare_rows, time_cache
 from timing import require_gpu
 
@@ -13,6 +14,8 @@ TABLES = {
     "top-k": time_top_k,
     "rows": compare_rows,
     "cache": time_cache,
+    "delta": compare_delta_rule,
+    "conv": time_conv,
 }
 
 

@@ -33,6 +33,7 @@ target_compile_features(tkern_fuzz_call PUBLIC cxx_std_20)
 target_link_libraries(tkern_fuzz_call PUBLIC tkern::c PRIVATE tkern_test_options)
 
 add_fuzzer(rows 30000 LIBRARIES tkern_fuzz_call ARGUMENTS -max_len=256)
+add_fuzzer(recurrent 4000 LIBRARIES tkern_fuzz_call ARGUMENTS -max_len=256)
 add_fuzzer(attention 3000 LIBRARIES tkern_fuzz_call ARGUMENTS -max_len=256)
 
 file(GLOB seeds checkpoint_seeds/*)
