@@ -12,6 +12,8 @@ PagedCache::PagedCache(Device& device, const ModelConfig& config, const CacheOpt
       options_(options),
       kv_heads_(config.kv_heads),
       head_dim_(config.head_dim),
+      delta_net_(config.delta_net),
+      states_(config.recurrent.size()),
       sequences_(sequences) {
   for (const int64_t layer : options.exact_layers) {
     if (layer < 0 || layer >= config.layers)
@@ -19,8 +21,11 @@ PagedCache::PagedCache(Device& device, const ModelConfig& config, const CacheOpt
   }
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     const bool exact = std::ranges::count(options.exact_layers, layer) > 0;
-    stores_.emplace_back().old_format = exact ? options.exact_format : options.k_format;
-    stores_.emplace_back().old_format = exact ? options.exact_format : options.v_format;
+    for (const tkern::Format format : {options.k_format, options.v_format}) {
+      Store& store = stores_.emplace_back();
+      store.old_format = exact ? options.exact_format : format;
+      store.unused = config.recurrent[static_cast<size_t>(layer)];
+    }
   }
 }
 
@@ -28,9 +33,9 @@ int64_t PagedCache::append(size_t sequence) {
   Sequence& owner = sequences_[sequence];
   const int64_t slot = owner.length++ % options_.page_size;
   if (slot == 0) {
-    const size_t id = stores_[0].pages.size();
-    owner.page_ids.push_back(static_cast<int64_t>(id));
+    const auto id = static_cast<size_t>(owner.page_ids.emplace_back(page_count_++));
     for (Store& store : stores_) {
+      if (store.unused) continue;
       store.memory.emplace_back();
       store.pages.emplace_back();
       allocate_page(store, id, options_.exact_tokens > 0 ? options_.exact_format : store.old_format);
@@ -44,6 +49,7 @@ void PagedCache::compress() {
     while ((sequence.old_pages + 1) * options_.page_size <= sequence.length - options_.exact_tokens) {
       const auto id = static_cast<size_t>(sequence.page_ids[static_cast<size_t>(sequence.old_pages++)]);
       for (Store& store : stores_) {
+        if (store.unused) continue;
         const tkern::Page exact = store.pages[id];
         if (exact.format == store.old_format) continue;
         const Buffer until_converted = store.memory[id];
@@ -52,6 +58,21 @@ void PagedCache::compress() {
       }
     }
   }
+}
+
+tkern::DeltaNetStates PagedCache::states(size_t layer, tkern::Format activations) {
+  const DeltaNetConfig& sizes = delta_net_;
+  const int64_t slots = std::ssize(sequences_), past = sizes.conv_width - 1;
+  const int64_t floats = slots * sizes.key_dim * sizes.values();
+  if (!states_[layer]) {
+    const auto bytes =
+        static_cast<size_t>(4 * floats + slots * past * tkern::row_bytes(activations, sizes.channels()));
+    states_[layer] = device_.allocate(bytes);
+    device_.clear(states_[layer].get(), bytes);
+  }
+  auto* const memory = static_cast<float*>(states_[layer].get());
+  return {tkern::view(memory + floats, activations, slots, past, sizes.channels()).transposed(1, 2),
+          tkern::view(memory, slots, sizes.value_heads, sizes.key_dim, sizes.value_dim)};
 }
 
 size_t PagedCache::bytes() const {

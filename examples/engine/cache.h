@@ -1,4 +1,5 @@
-// A paged KV cache in which every page has its own allocation and format.
+// A paged KV cache in which every page has its own allocation and format, and the states of the DeltaNet
+// layers.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +31,8 @@ class PagedCache {
 
   tkern::PageList k_pages(size_t layer) { return page_list(stores_[2 * layer]); }
   tkern::PageList v_pages(size_t layer) { return page_list(stores_[2 * layer + 1]); }
+  /// Sequence s has slot s.
+  tkern::DeltaNetStates states(size_t layer, tkern::Format activations);
   [[nodiscard]] size_t sequences() const { return sequences_.size(); }
   [[nodiscard]] int64_t page_size() const { return options_.page_size; }
   [[nodiscard]] int64_t length(size_t sequence) const { return sequences_[sequence].length; }
@@ -43,6 +46,7 @@ class PagedCache {
   /// One layer's K or V pages, by page id.
   struct Store {
     tkern::Format old_format = tkern::Format::f16;  ///< For tokens that are not among the newest.
+    bool unused = false;                            ///< By a DeltaNet layer.
     std::vector<Buffer> memory;
     std::vector<tkern::Page> pages;
     ConstBuffer device_pages;  ///< Null when `pages` has changed.
@@ -62,7 +66,10 @@ class PagedCache {
   Device& device_;
   CacheOptions options_;
   int64_t kv_heads_, head_dim_;
+  DeltaNetConfig delta_net_;
+  int64_t page_count_ = 0;
   std::vector<Store> stores_;
+  std::vector<Buffer> states_;
   std::vector<Sequence> sequences_;
 };
 

@@ -53,9 +53,16 @@ void parse_rope(const Json& json, ModelConfig& config) {
                                       {"yarn", RopeScaling::yarn},
                                       {"longrope", RopeScaling::longrope},
                                       {"proportional", RopeScaling::proportional}});
-  rope.partial_rotary_factor =
-      field(fields, "partial_rotary_factor", field(json, "partial_rotary_factor", 1.0));
-  if (rope.partial_rotary_factor != 1.0 && rope.scaling != RopeScaling::proportional) {
+  const double rotated = field(fields, "partial_rotary_factor",
+                               field(json, "partial_rotary_factor", config.qwen3_5 ? 0.25 : 1.0));
+  config.rotary_dim = config.head_dim;
+  if (rope.scaling == RopeScaling::proportional) {
+    rope.partial_rotary_factor = rotated;
+  } else if (config.qwen3_5) {
+    if (rotated <= 0.0 || rotated > 1.0)
+      fail("partial_rotary_factor must be above 0 and at most 1, not ", rotated);
+    config.rotary_dim = static_cast<int64_t>(static_cast<double>(config.head_dim) * rotated);
+  } else if (rotated != 1.0) {
     fail("partial_rotary_factor must be 1: Llama and Qwen3 rotate the whole head");
   }
   const Json none = Json::object();
@@ -85,18 +92,32 @@ void parse_rope(const Json& json, ModelConfig& config) {
   static_cast<void>(config.frequencies(1));  // to throw now if a setting is wrong
 }
 
-/// Whether each layer slides, if layer_types says.
-std::vector<bool> sliding_layers(const Json& json, int64_t layers) {
-  std::vector<bool> slides;
+/// Whether each layer is of the `other` type than full attention, if layer_types says.
+std::vector<bool> layers_of_type(const Json& json, int64_t layers, const char* other) {
+  std::vector<bool> found;
   for (const std::string& type : field<std::vector<std::string>>(json, "layer_types", {}))
-    slides.push_back(
-        choose<bool>("layer_types", type, {{"full_attention", false}, {"sliding_attention", true}}));
-  if (!slides.empty() && std::ssize(slides) != layers) fail("layer_types must have one entry for each layer");
-  return slides;
+    found.push_back(choose<bool>("layer_types", type, {{"full_attention", false}, {other, true}}));
+  if (!found.empty() && std::ssize(found) != layers) fail("layer_types must have one entry for each layer");
+  return found;
+}
+
+void parse_delta_net(const Json& json, ModelConfig& config) {
+  DeltaNetConfig& sizes = config.delta_net;
+  sizes = {size_field(json, "linear_num_key_heads", 16), size_field(json, "linear_num_value_heads", 32),
+           size_field(json, "linear_key_head_dim", 128, 1024),
+           size_field(json, "linear_value_head_dim", 128, 1024),
+           size_field(json, "linear_conv_kernel_dim", 4, 128)};
+  if (sizes.value_heads % sizes.key_heads != 0)
+    fail("linear_num_value_heads must be a multiple of linear_num_key_heads");
+  if (config.activation != tkern::Activation::silu) fail("hidden_act must be silu for Qwen3.5's convolution");
+  config.recurrent = layers_of_type(json, config.layers, "linear_attention");
+  if (!config.recurrent.empty()) return;
+  const int64_t interval = size_field(json, "full_attention_interval", 4);
+  for (int64_t layer = 1; layer <= config.layers; ++layer) config.recurrent.push_back(layer % interval != 0);
 }
 
 void parse_qwen3_windows(const Json& json, ModelConfig& config) {
-  const std::vector<bool> slides = sliding_layers(json, config.layers);
+  const std::vector<bool> slides = layers_of_type(json, config.layers, "sliding_attention");
   const bool unset = json.contains("sliding_window") && json["sliding_window"].is_null();
   if (!field(json, "use_sliding_window", false) || unset) {
     if (std::ranges::count(slides, true) > 0)
@@ -113,7 +134,7 @@ void parse_qwen3_windows(const Json& json, ModelConfig& config) {
 /// transformers' Llama ignores these in its mask but obeys them in its cache, so past them its output depends
 /// on how a text is fed in. Up to them they change nothing.
 void parse_llama_length_limit(const Json& json, ModelConfig& config) {
-  const std::vector<bool> slides = sliding_layers(json, config.layers);
+  const std::vector<bool> slides = layers_of_type(json, config.layers, "sliding_attention");
   if (!slides.empty() && std::ranges::count(slides, true) == 0) return;
   const bool chunked = slides.empty() && !has(json, "sliding_window");
   config.limited_by = chunked ? "attention_chunk_size" : "sliding_window";
@@ -131,6 +152,17 @@ void refuse_unsupported(const Json& json) {
     if (has(json, key) && !json[key].empty()) fail(key, ": is not supported");
   }
 }
+
+/// What a model type decides. 0 stands for a size that follows from others.
+struct Family {
+  int64_t head_dim, kv_heads, max_positions;
+  void (*parse_layers)(const Json&, ModelConfig&);
+  bool qwen, qwen3_5;
+};
+
+constexpr Family kLlama{0, 0, 2048, parse_llama_length_limit, false, false};
+constexpr Family kQwen3{128, 0, 32768, parse_qwen3_windows, true, false};
+constexpr Family kQwen35{256, 4, 32768, parse_delta_net, true, true};
 
 std::string weights_file(const Json& json) {
   std::string name = field<std::string>(json, "transformers_weights", "");
@@ -151,17 +183,23 @@ tkern::RopeFrequencies ModelConfig::frequencies(int64_t length) const {
   settings.short_factors = tkern::view(short_factors.data(), short_factors.size());
   settings.long_factors = tkern::view(long_factors.data(), long_factors.size());
   tkern::RopeFrequencies result;
-  const tkern::Status status = tkern::rope_frequencies(settings, head_dim, result);
+  const tkern::Status status = tkern::rope_frequencies(settings, rotary_dim, result);
   if (!status.ok()) fail("RoPE ", status.message());
   return result;
 }
 
 ModelConfig parse_config(std::string_view text) {
   using tkern::Activation;
-  const Json json = parse_object(text);
-  const bool qwen3 =
-      choose<bool>("model_type", field<std::string>(json, "model_type"), {{"llama", false}, {"qwen3", true}});
-  refuse_unsupported(json);
+  const Json whole = parse_object(text);
+  const std::string type = field<std::string>(whole, "model_type");
+  const Family family =
+      choose<Family>("model_type", type,
+                     {{"llama", kLlama}, {"qwen3", kQwen3}, {"qwen3_5", kQwen35}, {"qwen3_5_text", kQwen35}});
+  const bool nested = type == "qwen3_5";
+  if (nested && !(has(whole, "text_config") && whole["text_config"].is_object()))
+    fail("text_config must be an object");
+  const Json& json = nested ? whole["text_config"] : whole;
+  refuse_unsupported(whole), refuse_unsupported(json);
 
   // Where a field may be left out, the fallback is that of transformers.
   ModelConfig config;
@@ -170,16 +208,19 @@ ModelConfig parse_config(std::string_view text) {
   config.intermediate = size_field(json, "intermediate_size");
   config.layers = size_field(json, "num_hidden_layers", 0, 4096);
   config.heads = size_field(json, "num_attention_heads");
-  config.kv_heads = size_field(json, "num_key_value_heads", config.heads);
-  config.head_dim = size_field(json, "head_dim", qwen3 ? 128 : config.hidden / config.heads, 1024);
+  config.kv_heads =
+      size_field(json, "num_key_value_heads", family.kv_heads > 0 ? family.kv_heads : config.heads);
+  config.head_dim = size_field(json, "head_dim",
+                               family.head_dim > 0 ? family.head_dim : config.hidden / config.heads, 1024);
   if (config.heads % config.kv_heads != 0) {
     fail("num_attention_heads (", config.heads, ") must be a multiple of num_key_value_heads (",
          config.kv_heads, ")");
   }
-  config.tied_embeddings = field(json, "tie_word_embeddings", false);
+  config.tied_embeddings =
+      field(json, "tie_word_embeddings", false) || field(whole, "tie_word_embeddings", false);
   config.attention_bias = field(json, "attention_bias", false);
-  config.mlp_bias = !qwen3 && field(json, "mlp_bias", false);
-  config.head_norms = qwen3;
+  config.mlp_bias = !family.qwen && field(json, "mlp_bias", false);
+  config.head_norms = family.qwen, config.qwen3_5 = family.qwen3_5;
   const double eps = field(json, "rms_norm_eps", 1e-6);
   if (eps < 0.0 || eps > 1.0) fail("rms_norm_eps must be 0 to 1, not ", eps);
   config.eps = static_cast<float>(eps);
@@ -190,12 +231,13 @@ ModelConfig parse_config(std::string_view text) {
                                           {"gelu_new", Activation::gelu_tanh},
                                           {"gelu_pytorch_tanh", Activation::gelu_tanh},
                                           {"relu", Activation::relu}});
-  config.end_tokens = end_tokens(json);
-  config.rope.max_positions = field<int64_t>(json, "max_position_embeddings", qwen3 ? 32768 : 2048);
+  config.end_tokens = end_tokens(has(whole, "eos_token_id") ? whole : json);
+  config.rope.max_positions = field<int64_t>(json, "max_position_embeddings", family.max_positions);
   parse_rope(json, config);
   config.windows.resize(static_cast<size_t>(config.layers));
-  (qwen3 ? parse_qwen3_windows : parse_llama_length_limit)(json, config);
-  config.weights_file = weights_file(json);
+  config.recurrent.resize(config.windows.size());
+  family.parse_layers(json, config);
+  config.weights_file = weights_file(whole);
   return config;
 }
 

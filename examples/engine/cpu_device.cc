@@ -6,6 +6,7 @@
 #include "tkern/adapters/openmp.h"
 #include "tkern/kv_cache.h"
 #include "tkern/layers/decoder.h"
+#include "tkern/layers/delta_net.h"
 
 namespace engine {
 namespace {
@@ -18,6 +19,8 @@ class CpuDevice : public DeviceOn<tkern::detail::seam::Cpu> {
   }
 
   Buffer allocate(size_t bytes) override { return pool_.allocate(bytes); }
+
+  void clear(void* memory, size_t bytes) override { std::memset(memory, 0, bytes); }
 
   ConstBuffer share(const void* host, size_t bytes, size_t alignment) override {
     return reinterpret_cast<uintptr_t>(host) % alignment == 0 ? ConstBuffer(ConstBuffer(), host)

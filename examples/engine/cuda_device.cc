@@ -32,6 +32,10 @@ class CudaDevice : public DeviceOn<tkern::detail::seam::Blas> {
     return {memory, [](void* freed) { cudaFreeAsync(freed, nullptr); }};
   }
 
+  void clear(void* memory, size_t bytes) override {
+    check(cudaMemsetAsync(memory, 0, bytes), "clear memory");
+  }
+
   ConstBuffer share(const void* host, size_t bytes, size_t /*alignment*/) override {
     const Buffer copy = allocate(bytes);
     check(cudaMemcpyAsync(copy.get(), host, bytes, cudaMemcpyHostToDevice), "upload");

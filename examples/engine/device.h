@@ -19,6 +19,7 @@ class Device {
   virtual ~Device() = default;
 
   virtual Buffer allocate(size_t bytes) = 0;
+  virtual void clear(void* memory, size_t bytes) = 0;
   /// Host memory, of any alignment, as the device can read it. The CPU reads it in place if it can, so it
   /// must outlive the result.
   virtual ConstBuffer share(const void* host, size_t bytes, size_t alignment) = 0;
@@ -32,6 +33,7 @@ class Device {
   /// The format of the activations, for a model with such weights.
   [[nodiscard]] virtual tkern::Format activation_format(tkern::Format weights) const = 0;
   [[nodiscard]] virtual size_t scratch_bytes(const tkern::DecoderLimits& limits) const = 0;
+  [[nodiscard]] virtual size_t scratch_bytes(const tkern::DeltaNetLimits& limits) const = 0;
 
   virtual tkern::Status convert(const tkern::ConstAnyView& source, const tkern::AnyView& target) = 0;
   virtual tkern::Status rms_norm(const tkern::ConstAnyView& x, const tkern::ConstAnyView& weight,
@@ -39,11 +41,14 @@ class Device {
   /// y is f32, whatever the format of x.
   virtual tkern::Status linear(const tkern::ConstAnyView& x, const tkern::ConstAnyView& weight,
                                const tkern::AnyView& y) = 0;
-  /// Updates x in place.
+  /// The layers update x in place.
   virtual tkern::Status decoder_layer(const tkern::AnyView& x, const tkern::DecoderWeights& weights,
                                       const tkern::PageList& k_pages, const tkern::PageList& v_pages,
                                       const tkern::DecoderBatch& batch, tkern::Scratch scratch,
                                       const tkern::DecoderOptions& options) = 0;
+  virtual tkern::Status delta_net_layer(const tkern::AnyView& x, const tkern::DeltaNetWeights& weights,
+                                        const tkern::DeltaNetStates& states, const tkern::StateBatch& batch,
+                                        tkern::Scratch scratch, const tkern::DeltaNetOptions& options) = 0;
 };
 
 struct CpuOptions {

@@ -3,6 +3,7 @@
 
 #include "device.h"
 #include "tkern/layers/detail/decoder_steps.h"
+#include "tkern/layers/detail/delta_net_steps.h"
 
 namespace engine {
 
@@ -33,6 +34,17 @@ class DeviceOn : public Device {
 
   [[nodiscard]] size_t scratch_bytes(const tkern::DecoderLimits& limits) const final {
     return tkern::detail::decoder_scratch_bound(limits, attention_scratch(backend, limits.attention));
+  }
+
+  tkern::Status delta_net_layer(const tkern::AnyView& x, const tkern::DeltaNetWeights& weights,
+                                const tkern::DeltaNetStates& states, const tkern::StateBatch& batch,
+                                tkern::Scratch scratch, const tkern::DeltaNetOptions& options) final {
+    return tkern::detail::run_delta_net_layer(backend, {x, weights, states, batch, x, scratch, options});
+  }
+
+  [[nodiscard]] size_t scratch_bytes(const tkern::DeltaNetLimits& limits) const final {
+    return tkern::detail::delta_net_scratch_bound(
+        limits, linear_attention_scratch(backend, tkern::detail::limits_of(limits)));
   }
 
   Backend backend{};

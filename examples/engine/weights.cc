@@ -30,13 +30,13 @@ struct Loader {
   }
 };
 
-tkern::DecoderWeights load_layer(Loader& loader, const ModelConfig& config, const std::string& prefix) {
+void load_mixer(Loader& loader, const ModelConfig& config, const std::string& prefix,
+                tkern::DecoderWeights& layer) {
   const int64_t q_width = config.heads * config.head_dim;
   const int64_t kv_width = config.kv_heads * config.head_dim;
   const int64_t hidden = config.hidden;
-  tkern::DecoderWeights layer;
-  layer.attention_norm = loader.take(prefix + "input_layernorm.weight", hidden);
-  layer.q = loader.projection(prefix + "self_attn.q_proj", q_width, hidden, config.attention_bias);
+  layer.q = loader.projection(prefix + "self_attn.q_proj", (config.qwen3_5 ? 2 : 1) * q_width, hidden,
+                              config.attention_bias);
   layer.k = loader.projection(prefix + "self_attn.k_proj", kv_width, hidden, config.attention_bias);
   layer.v = loader.projection(prefix + "self_attn.v_proj", kv_width, hidden, config.attention_bias);
   layer.output = loader.projection(prefix + "self_attn.o_proj", hidden, q_width, config.attention_bias);
@@ -44,6 +44,31 @@ tkern::DecoderWeights load_layer(Loader& loader, const ModelConfig& config, cons
     layer.q_norm = loader.take(prefix + "self_attn.q_norm.weight", config.head_dim);
     layer.k_norm = loader.take(prefix + "self_attn.k_norm.weight", config.head_dim);
   }
+}
+
+void load_mixer(Loader& loader, const ModelConfig& config, const std::string& prefix,
+                tkern::DeltaNetWeights& layer) {
+  const DeltaNetConfig& sizes = config.delta_net;
+  const std::string name = prefix + "linear_attn.";
+  layer.qkv = loader.projection(name + "in_proj_qkv", sizes.channels(), config.hidden, false);
+  layer.gate = loader.projection(name + "in_proj_z", sizes.values(), config.hidden, false);
+  layer.beta = loader.projection(name + "in_proj_b", sizes.value_heads, config.hidden, false);
+  layer.decay = loader.projection(name + "in_proj_a", sizes.value_heads, config.hidden, false);
+  const tkern::ConstAnyView conv =
+      loader.take(name + "conv1d.weight", sizes.channels(), int64_t{1}, sizes.conv_width);
+  layer.conv = tkern::view(conv.data, conv.format, sizes.channels(), sizes.conv_width);
+  layer.log_rate = loader.take(name + "A_log", sizes.value_heads);
+  layer.decay_bias = loader.take(name + "dt_bias", sizes.value_heads);
+  layer.head_norm = loader.take(name + "norm.weight", sizes.value_dim);
+  layer.output = loader.projection(name + "out_proj", config.hidden, sizes.values(), false);
+}
+
+template <class Layer>
+Layer load_layer(Loader& loader, const ModelConfig& config, const std::string& prefix) {
+  const int64_t hidden = config.hidden;
+  Layer layer;
+  layer.attention_norm = loader.take(prefix + "input_layernorm.weight", hidden);
+  load_mixer(loader, config, prefix, layer);
   layer.mlp_norm = loader.take(prefix + "post_attention_layernorm.weight", hidden);
   layer.mlp.gate = loader.projection(prefix + "mlp.gate_proj", config.intermediate, hidden, config.mlp_bias);
   layer.mlp.up = loader.projection(prefix + "mlp.up_proj", config.intermediate, hidden, config.mlp_bias);
@@ -51,10 +76,19 @@ tkern::DecoderWeights load_layer(Loader& loader, const ModelConfig& config, cons
   return layer;
 }
 
+/// Early Llama checkpoints hold their RoPE frequencies, which follow from the config. Qwen3.5's hold a vision
+/// tower and a drafting head, which text does not pass through.
+bool may_go_unused(const ModelConfig& config, const std::string& name) {
+  return name.ends_with("rotary_emb.inv_freq") ||
+         (config.qwen3_5 && (name.starts_with("model.visual.") || name.starts_with("mtp.")));
+}
+
 }  // namespace
 
 ModelWeights load_weights(Device& device, const ModelConfig& config, const StoredTensors& tensors) {
-  const std::string embedding = "model.embed_tokens.weight";
+  const bool nested = config.qwen3_5 && tensors.contains("model.language_model.norm.weight");
+  const std::string root = nested ? "model.language_model." : "model.";
+  const std::string embedding = root + "embed_tokens.weight";
   const std::string head = "lm_head.weight";
   ModelWeights weights;
   Loader loader{device, tensors, weights.memory};
@@ -63,13 +97,17 @@ ModelWeights load_weights(Device& device, const ModelConfig& config, const Store
   weights.embedding = loader.take(only_head ? head : embedding, config.vocab, config.hidden);
   const bool shared = config.tied_embeddings && !loader.unused.contains(head);
   weights.head = shared ? weights.embedding : loader.take(head, config.vocab, config.hidden);
-  weights.final_norm = loader.take("model.norm.weight", config.hidden);
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    weights.layers.push_back(load_layer(loader, config, "model.layers." + std::to_string(layer) + "."));
+  weights.final_norm = loader.take(root + "norm.weight", config.hidden);
+  for (const bool recurrent : config.recurrent) {
+    const std::string prefix = root + "layers." + std::to_string(weights.layers.size()) + ".";
+    if (recurrent) {
+      weights.layers.emplace_back(load_layer<tkern::DeltaNetWeights>(loader, config, prefix));
+    } else {
+      weights.layers.emplace_back(load_layer<tkern::DecoderWeights>(loader, config, prefix));
+    }
   }
   for (const auto& [name, tensor] : loader.unused) {
-    // Early Llama checkpoints hold their RoPE frequencies, which follow from the config.
-    if (!name.ends_with("rotary_emb.inv_freq"))
+    if (!may_go_unused(config, name))
       fail(name, ": is in the checkpoint, but config.json has no place for it");
   }
   return weights;

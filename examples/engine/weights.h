@@ -1,6 +1,7 @@
 // A checkpoint's tensors, checked against its config and arranged as tkern's layers take them.
 #pragma once
 
+#include <variant>
 #include <vector>
 
 #include "checkpoint.h"
@@ -11,7 +12,7 @@ namespace engine {
 
 struct ModelWeights {
   tkern::ConstAnyView embedding, final_norm, head;
-  std::vector<tkern::DecoderWeights> layers;
+  std::vector<std::variant<tkern::DecoderWeights, tkern::DeltaNetWeights>> layers;
   std::vector<ConstBuffer> memory;
 };
 

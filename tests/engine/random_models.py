@@ -22,20 +22,32 @@ SIZES = {
     "bos_token_id": None,
     "eos_token_id": None,
 }
+QWEN3_5 = {
+    "model_type": "qwen3_5_text",
+    "num_hidden_layers": 4,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 24,
+}
 
 
 def randomize(module):
     """transformers starts gains at 1 or 0 and biases at 0, where leaving one out would not show."""
     torch.manual_seed(0)
     with torch.no_grad():
-        for weight in module.parameters():
-            weight.normal_(0, weight.shape[1] ** -0.5) if weight.ndim == 2 else weight.add_(
-                torch.randn_like(weight) / 4
-            )
+        for name, weight in module.named_parameters():
+            if name.endswith("A_log"):
+                weight.normal_(-2, 1)  # states that last for some tokens, so that losing one would show
+            elif weight.ndim == 2:
+                weight.normal_(0, weight.shape[1] ** -0.5)
+            else:
+                weight.add_(torch.randn_like(weight) / 4)
     return module.eval()
 
 
 def save_model(folder, model_type="llama", dtype=torch.float32, shard="1GB", **settings):
+    torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **{**SIZES, **settings})
     model = randomize(transformers.AutoModelForCausalLM.from_config(config))
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)

@@ -5,16 +5,16 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from random_models import random_prompt, run_engine, save_model
+from random_models import QWEN3_5, random_prompt, run_engine, save_model
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("nvcc") and torch.cuda.is_available()), reason="needs nvcc and a GPU"
 )
 
 
-@pytest.mark.parametrize("model_type", ["llama", "qwen3"])
-def test_f32_logits_and_greedy_tokens_match_the_cpu(program, tmp_path, model_type):
-    save_model(tmp_path, model_type)
+@pytest.mark.parametrize("model", [{}, {"model_type": "qwen3"}, QWEN3_5], ids=["llama", "qwen3", "qwen3_5"])
+def test_f32_logits_and_greedy_tokens_match_the_cpu(program, tmp_path, model):
+    save_model(tmp_path, **model)
     prompts = [random_prompt(300), random_prompt(5, seed=1)]
     cpu, gpu = (
         run_engine(program, tmp_path, prompts, f"--kv f32 --device {name}", chunk=70)

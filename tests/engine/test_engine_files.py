@@ -177,6 +177,12 @@ def test_tensor_with_wrong_offsets_is_named(folder, assert_refused, offsets, mes
             {"model_type": "qwen3", "use_sliding_window": True, "layer_types": ["full_attention"]},
             "layer_types must have one entry for each layer",
         ),
+        ({"model_type": "qwen3_5"}, "text_config must be an object"),
+        ({"model_type": "qwen3_5_text", "hidden_act": "gelu"}, "hidden_act must be silu"),
+        (
+            {"model_type": "qwen3_5_text", "linear_num_value_heads": 3},
+            "must be a multiple of linear_num_key_heads",
+        ),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor must be 1"),
         ({"quantization_config": {"bits": 4}}, "quantized weights are not supported"),
         ({"hidden_size": None}, "hidden_size is missing"),
