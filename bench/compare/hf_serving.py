@@ -1,4 +1,4 @@
-"""Stock transformers against a patched model: each cache's decode, padded prompts and continuous batching."""
+"""Stock transformers against a patched model: caches, padded prompts, short calls and continuous batching."""
 
 import argparse
 import copy
@@ -77,6 +77,29 @@ def compare_prompts(stock: Any, patched: Any, arguments: argparse.Namespace) -> 
         print(f"| {name} | {theirs * 1e3:.1f} | {ours * 1e3:.1f} | {theirs / ours:.2f} |", flush=True)
 
 
+def compare_short_calls(stock: Any, patched: Any, arguments: argparse.Namespace) -> None:
+    """Where the time to make each call counts most."""
+    device, models = stock.device, {"stock": stock, "patched": patched}
+    tokens = torch.randint(stock.config.vocab_size, (4, 16), device=device)
+    left = (torch.arange(16) >= 3 * torch.arange(4)[:, None]).long().to(device)
+    steps = {"min_new_tokens": STEPS, "max_new_tokens": STEPS, "do_sample": False, "pad_token_id": 0}
+    calls: dict[str, Callable[[Any], Any]] = {
+        "Prompt of 1 x 4": lambda model: model(tokens[:1, :4], logits_to_keep=1),
+        "Prompt of 1 x 16": lambda model: model(tokens[:1], logits_to_keep=1),
+        "Prompt of 4 x 16, left padding": lambda model: model(tokens, left, logits_to_keep=1),
+        "Prompt of 4 x 16, right padding": lambda model: model(tokens, left.flip(1), logits_to_keep=1),
+        f"{STEPS} new tokens after 1 x 4": lambda model: model.generate(tokens[:1, :4], **steps),
+        f"{STEPS} new tokens after 4 x 16, left padding": lambda model: model.generate(
+            tokens, attention_mask=left, **steps
+        ),
+    }
+    print("| Short calls, ms | Stock | Patched | Over stock |\n|---|---|---|---|")
+    for name, call in calls.items():
+        runs: dict[str, Run] = {key: partial(call, model) for key, model in models.items()}
+        theirs, ours = timed(runs, device, arguments.rounds).values()
+        print(f"| {name} | {theirs * 1e3:.1f} | {ours * 1e3:.1f} | {theirs / ours:.2f} |", flush=True)
+
+
 def compare_batching(stock: Any, patched: Any, arguments: argparse.Namespace) -> None:
     lengths = [arguments.prompt * part // 8 for part in range(1, 9)]
     requests = [torch.randint(stock.config.vocab_size, (length,)).tolist() for length in lengths]
@@ -98,7 +121,12 @@ def compare_batching(stock: Any, patched: Any, arguments: argparse.Namespace) ->
     print(f"stock {theirs:.2f} s, patched {ours:.2f} s, {theirs / ours:.2f} times as fast")
 
 
-PARTS = {"caches": compare_caches, "prompts": compare_prompts, "batching": compare_batching}
+PARTS = {
+    "caches": compare_caches,
+    "prompts": compare_prompts,
+    "short": compare_short_calls,
+    "batching": compare_batching,
+}
 
 
 @torch.inference_mode()

@@ -24,7 +24,7 @@ TOLERANCE = 2e-3  # of an output's largest value
 SECONDS = 30  # of CPU time for a type's eager results
 FAULTS = ("WRONG", "CRASHED")
 # The arguments that tkern.hf refuses, by which its errors start.
-REFUSALS = ("indices:", "block_indices:", "output_attentions:", "dropout:", "sinks: tkern")
+REFUSALS = ("block_indices:", "output_attentions:", "dropout:", "sinks: tkern")
 
 
 def run(call: Call, model: Any) -> list[torch.Tensor]:

@@ -27,6 +27,7 @@ _FREE = {
     "num_experts_per_tok moe_topk moe_k top_k_experts attn_layer_period": 2,
     "n_group topk_group first_k_dense_replace num_kv_shared_layers attn_layer_offset num_codebooks": 1,
     "sliding_window attention_chunk_size local_attention": 6,
+    "index_topk": 8,
     "mamba_chunk_size mamba_d_state linear_head_dim": 16,
     "vocab_size vocab_size_per_layer_input text_vocab_size src_vocab_size tgt_vocab_size": VOCABULARY,
 }
@@ -35,6 +36,22 @@ _UNSET: dict[str, Any] = {
     "vocab_size": VOCABULARY, "pad_token_id": 0, "prediction_length": 4, "moe_intermediate_size": 64,
     "num_experts": 8, "n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2,
     "top_k_experts": 2, "attn_layer_indices": [1], "vocabulary_map": {"<image>": 3},
+}  # fmt: skip
+# Hybrid and sparse types whose settings depend on each other. A config derives again what is None.
+_BY_TYPE: dict[str, dict[str, Any]] = {
+    "bailing_hybrid": {"num_expert_group": 1},
+    "glm5_next_text": {"index_kpool": 2},
+    "granitemoehybrid": {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]},
+    "lfm2_moe": {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]},
+    "mamba2": {"num_heads": 8, "n_groups": 2},
+    "mistral_large4_text": {"kv_source_layers": None, "indexer_types": None},
+    "qwen4_exp_text": {
+        "indexer_n_heads": 8, "indexer_kv_heads": 1, "indexer_head_dim": 32, "indexer_budget": 8,
+        "indexer_compress_ratio": 2,
+    },
+    "zamba2": {
+        "attention_hidden_size": 256, "attention_head_dim": 64, "mamba_headdim": 32, "hybrid_layer_ids": [2],
+    },
 }  # fmt: skip
 _WIDTHS = (
     "hidden_size d_model n_embd embed_dim dim emb_dim embedding_size word_embed_proj_dim out_hidden_size"
@@ -128,7 +145,7 @@ def _shrunk(settings: dict[str, Any], sizes: dict[str, int], few_layers: bool) -
     for key, x in small.items():
         if sizes and key.endswith(("token_id", "token_index", "padding_idx")) and x is not None:
             small[key] = x if isinstance(x, int) and x < VOCABULARY else VOCABULARY - 1 - len(key)
-    return small
+    return small | _BY_TYPE.get(settings.get("model_type", ""), {})
 
 
 def _make_every_weight_matter(model: Any) -> None:

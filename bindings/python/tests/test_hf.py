@@ -31,7 +31,7 @@ COMMON = {"attention", "rms_norm", "rope_qk", "gated_activation"}
 # Each model's settings, and the kernels that it must call once it is patched.
 MODELS = {
     "qwen3": ({}, COMMON),
-    "qwen3_5_text": (QWEN3_5, COMMON | {"gated_rms_norm"}),
+    "qwen3_5_text": (QWEN3_5, COMMON | {"gated_rms_norm", "linear_attention", "causal_conv"}),
     "gemma2": ({"sliding_window": 6, "attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 20}, COMMON),
     "gemma3_text": ({"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}, COMMON),
     "gpt_oss": (
@@ -56,7 +56,15 @@ def called(monkeypatch):
     def record(name, function):
         return lambda *arguments, **keywords: (names.add(name), function(*arguments, **keywords))[1]
 
-    for name in (*COMMON, "gated_rms_norm", "linear"):
+    for name in (
+        *COMMON,
+        "gated_rms_norm",
+        "linear",
+        "layer_norm",
+        "activate",
+        "linear_attention",
+        "causal_conv",
+    ):
         monkeypatch.setattr(tkern, name, record(name, getattr(tkern, name)))
     return names
 
@@ -177,8 +185,8 @@ def test_other_instances_stay_as_they_were_and_copies_keep_their_own_weights(cal
             {"hidden_size": 192},
             {"attention", "gated_activation"},
         ),  # Llama's names, but neighbors turn together
-        ("llama", {"hidden_act": "relu2"}, COMMON - {"gated_activation"}),
-        ("bloom", {}, set()),  # adds the mask to its own scores
+        ("llama", {"hidden_act": "mish"}, COMMON - {"gated_activation"}),
+        ("bloom", {}, {"layer_norm"}),  # adds the mask to its own scores
     ],
 )
 def test_code_that_is_not_recognized_is_left_alone(kind, settings, kernels, called):

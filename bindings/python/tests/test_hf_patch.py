@@ -108,13 +108,13 @@ assert tkern.hf.unpatch(model).config._attn_implementation == "eager"
 
 
 def test_the_report_says_what_was_swapped_and_why_not():
-    model = random_model("llama", hidden_act="relu2")
+    model = random_model("llama", hidden_act="mish")
     assert not tkern.hf.report(model).swapped
     assert tkern.hf.report(model).left["model.norm"] == "the model is not patched"
     model.model.norm.forward = model.model.norm.forward
     report = tkern.hf.report(tkern.hf.patch(model, linear=False))
     assert report.swapped["model.layers.0.self_attn"] == "attention, rope_qk"
-    assert "ReLUSquaredActivation" in report.left["model.layers.0.mlp"]
+    assert "MishActivation" in report.left["model.layers.0.mlp"]
     assert "wrapped" in report.left["model.norm"]
     assert "4 x LlamaRMSNorm: rms_norm" in str(report)
     assert "15 x Linear: linear=False" in str(report)

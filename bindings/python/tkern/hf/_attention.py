@@ -7,15 +7,13 @@ from torch import Tensor
 
 import tkern
 
-from . import _batching, _pages, _stock
+from . import _batching, _pages, _sparse, _stock
 from ._deferred import is_pending, value_of
 from ._mask import Mask
 from ._tensors import by_token, is_sharded, with_bias, with_whole_rows
 from ._visibility import Visibility
 
 NAME = "tkern"
-# Sparse attention, which models leave to any implementation that they do not know.
-_REFUSED = ("indices", "block_indices")
 
 
 def _refuse_what_is_missing(dropout: float, others: dict[str, Any]) -> None:
@@ -23,11 +21,10 @@ def _refuse_what_is_missing(dropout: float, others: dict[str, Any]) -> None:
         raise ValueError("dropout: tkern has none; call model.eval()")
     if others.get("output_attentions"):
         raise ValueError('output_attentions: tkern stores no weights; use attn_implementation="eager"')
-    for name in _REFUSED:
-        if others.get(name) is not None:
-            raise ValueError(
-                f'{name}: tkern cannot run this sparse attention; use attn_implementation="eager"'
-            )
+    if others.get("block_indices") is not None:  # They come without the padding.
+        raise ValueError(
+            'block_indices: tkern cannot run this sparse attention; use attn_implementation="eager"'
+        )
 
 
 def _from_array(mask: Tensor, tokens: int, keys: int) -> Visibility:
@@ -78,7 +75,10 @@ def attention(
     if sinks is not None and is_sharded(sinks):
         sinks = sinks.to_local()
     scores: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": sinks}
+    indices = others.get("indices")
     if _batching.is_batch(others):
+        if indices is not None:
+            raise ValueError("indices: tkern cannot follow them in continuous batching")
         if position_bias is not None:
             raise ValueError("position_bias: tkern cannot add one in continuous batching")
         return _batching.attend(module, query, key, value, others, scores), None
@@ -86,6 +86,9 @@ def attention(
     batch, _, keys, value_dim = value.shape
     if query.shape[0] != batch:  # learned queries, shared by the batch
         query = query.expand(batch, -1, -1, -1)
+    if indices is not None and (attention_mask is None or _sparse.lists_are_faster(indices, keys)):
+        bias = None if position_bias is None else with_whole_rows(position_bias)
+        return _sparse.attend(query, key, value, indices, mask=bias, **scores), None
     if attention_mask is None:
         visibility = _without_mask(module, is_causal, tokens, keys)
     else:

@@ -9,16 +9,14 @@ from torch import Tensor, nn
 import tkern
 
 from .._rows import Activation
-from ._tensors import is_sharded, with_whole_rows
-
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+from ._tensors import are_plain_floats, is_sharded, with_whole_rows
 
 
-def _fits(x: Tensor, *others: Tensor) -> bool:
-    """Mixed types, as under autocast, and DTensors follow PyTorch's rules and stay with the original."""
-    if x.dtype not in _FLOATS or not 1 <= x.ndim <= 4 or is_sharded(x):
-        return False
-    return all(other.dtype == x.dtype and not is_sharded(other) for other in others)
+def _needs_pytorch(x: Tensor, *parameters: Tensor | None) -> bool:
+    """For gradients, or because autocast gives some of PyTorch's functions a result of another type."""
+    if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in (x, *parameters)):
+        return True
+    return torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
 
 
 def is_observed(module: nn.Module) -> bool:
@@ -32,19 +30,43 @@ def is_observed(module: nn.Module) -> bool:
 
 
 def norm(self: Any, hidden_states: Tensor) -> Any:
-    if not _fits(hidden_states, self.weight) or self.weight.shape != hidden_states.shape[-1:]:
+    if not are_plain_floats(hidden_states, self.weight) or self.weight.shape != hidden_states.shape[-1:]:
         return type(self).forward(self, hidden_states)
     return tkern.rms_norm(with_whole_rows(hidden_states), self.weight, eps=self.variance_epsilon)
 
 
 def offset_norm(self: Any, x: Tensor) -> Any:
-    if not _fits(x) or is_sharded(self.weight) or self.weight.shape != x.shape[-1:]:
+    if not are_plain_floats(x) or is_sharded(self.weight) or self.weight.shape != x.shape[-1:]:
         return type(self).forward(self, x)
     return tkern.rms_norm(with_whole_rows(x), self.weight, eps=self.eps, weight_offset=1.0)
 
 
+def optional_norm(self: Any, hidden_states: Tensor) -> Any:
+    """Gemma 4's, which may have no weight."""
+    x, weight = hidden_states, self.weight if self.with_scale else None
+    is_odd = weight is not None and (is_sharded(weight) or weight.shape != x.shape[-1:])
+    if is_odd or not are_plain_floats(x):
+        return type(self).forward(self, x)
+    return tkern.rms_norm(with_whole_rows(x), weight, eps=self.variance_epsilon)
+
+
+def layer_norm(self: Any, input: Tensor) -> Any:
+    weight, bias = self.weight, self.bias
+    usual = are_plain_floats(input) if weight is None else are_plain_floats(input, weight)
+    if not usual or self.normalized_shape != input.shape[-1:] or _needs_pytorch(input, weight, bias):
+        return type(self).forward(self, input)
+    return tkern.layer_norm(with_whole_rows(input), weight, bias, eps=self.eps)
+
+
+def activate(activation: Activation, self: Any, input: Tensor) -> Any:
+    if not are_plain_floats(input) or input.stride(-1) != 1 or _needs_pytorch(input):
+        return type(self).forward(self, input)
+    return tkern.activate(input, activation, out=torch.empty_like(input))  # laid out as the original's result
+
+
 def gated_norm(self: Any, hidden_states: Tensor, gate: Tensor) -> Any:
-    if not _fits(hidden_states, gate) or is_sharded(self.weight) or gate.shape != hidden_states.shape:
+    usual = are_plain_floats(hidden_states, gate) and gate.shape == hidden_states.shape
+    if not usual or is_sharded(self.weight):
         return type(self).forward(self, hidden_states, gate)
     x, gate = with_whole_rows(hidden_states), with_whole_rows(gate)
     return tkern.gated_rms_norm(x, gate, self.weight, eps=self.variance_epsilon)
@@ -54,7 +76,7 @@ def mlp(activation: Activation, fused_class: Any, self: Any, x: Tensor) -> Any:
     if type(self.act_fn) is not fused_class or is_observed(self.act_fn):
         return type(self).forward(self, x)
     gate, up = self.gate_proj(x), self.up_proj(x)
-    if not _fits(gate, up):
+    if not are_plain_floats(gate, up):
         return self.down_proj(self.act_fn(gate) * up)
     return self.down_proj(
         tkern.gated_activation(with_whole_rows(gate), with_whole_rows(up), activation=activation)
@@ -62,7 +84,7 @@ def mlp(activation: Activation, fused_class: Any, self: Any, x: Tensor) -> Any:
 
 
 def clamped_gate(self: Any, gate_up: Tensor) -> Any:
-    if not _fits(gate_up):
+    if not are_plain_floats(gate_up):
         return type(self)._apply_gate(self, gate_up)
     x = with_whole_rows(gate_up)
     return tkern.gated_activation(
@@ -71,14 +93,19 @@ def clamped_gate(self: Any, gate_up: Tensor) -> Any:
 
 
 def linear(self: Any, input: Tensor) -> Any:
-    plain = type(self.weight) is nn.Parameter and self.weight.stride(-1) == 1
-    if not (plain and input.is_cpu and _fits(input, self.weight)) or torch.is_autocast_enabled("cpu"):
+    plain = type(self.weight) is nn.Parameter and self.weight.stride(-1) == 1 and input.is_cpu
+    if not (plain and are_plain_floats(input, self.weight)) or torch.is_autocast_enabled("cpu"):
         return type(self).forward(self, input)
     return tkern.linear(with_whole_rows(input), self.weight, self.bias)
 
 
 def rotating(code: Any, self: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """An attention module's own `forward`, which finds `rotation` in place of the function that it calls."""
+    return code.forward(self, *arguments, **keywords)
+
+
+def mixing(code: Any, self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """A recurrent module's own `forward`, which finds the functions of _recurrent.py in place of its own."""
     return code.forward(self, *arguments, **keywords)
 
 
@@ -89,7 +116,7 @@ def rotation(original: Callable[..., Any], tables_repeat: bool) -> Callable[...,
         usual = (
             unsqueeze_dim == 1 and q.ndim == 4 and cos.ndim == 3 and q.shape[2] == k.shape[2] == cos.shape[1]
         )
-        if not (usual and _fits(q, k, cos, sin)):
+        if not (usual and are_plain_floats(q, k, cos, sin)):
             return original(q, k, cos, sin, unsqueeze_dim)
         if tables_repeat:
             pairs = cos.shape[-1] // 2

@@ -4,11 +4,12 @@ import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ._attention import NAME
-from ._swaps import choose, choose_rotations, install, remove
+from ._swaps import choose, choose_rotations, install, kernel_of, remove, unfused_modules
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -39,8 +40,18 @@ def _take_own_configs(model: nn.Module) -> dict[int, Any]:
     return {id(each): each for each in copies.values() if isinstance(each, PreTrainedConfig)}
 
 
+def _align(module: nn.Module) -> None:
+    """A checkpoint that is mapped from its file may start at any byte, which the kernels refuse."""
+    is_read = kernel_of(module) is not None or isinstance(module, nn.Conv1d)
+    for each in module.parameters(recurse=False):
+        is_plain = type(each) is nn.Parameter and each.is_cpu
+        if is_plain and (is_read or each.ndim == 1) and each.data_ptr() % each.element_size() != 0:
+            with torch.inference_mode(each.is_inference()):
+                each.data = each.data.clone()
+
+
 def patch(model: Model, *, linear: bool | None = None) -> Model:
-    """Switches a transformers model to tkern's attention, norms, RoPE and gated activations, and returns it.
+    """Switches a model to tkern's attention, recurrences, norms, RoPE and activations, and returns it.
 
     Only this instance changes: it gets a copy of its config, and its parameters and hooks stay. A module
     whose code is not recognized is left alone; `report` lists them. `linear` says whether to swap nn.Linear
@@ -50,7 +61,7 @@ def patch(model: Model, *, linear: bool | None = None) -> Model:
     record = Record(linear, [(each, each._attn_implementation) for each in _take_own_configs(model).values()])
     transformers_model: Any = model
     transformers_model.set_attn_implementation(NAME)
-    for module in model.modules():
+    for _, module in unfused_modules(model):
         if isinstance(module, PreTrainedModel):
             vars(module)[_RECORD] = record
         choice = choose(module, linear)
@@ -58,6 +69,7 @@ def patch(model: Model, *, linear: bool | None = None) -> Model:
             install(module, *choice)
         for attention, forward in choose_rotations(module):
             install(attention, "forward", forward)
+        _align(module)
     return model
 
 

@@ -11,7 +11,7 @@ from torch import nn
 from ._attention import NAME
 from ._forwards import is_observed
 from ._patch import Record, record_of
-from ._swaps import calls_rotation, choose, kernel_of
+from ._swaps import calls_rotation, choose, kernel_of, unfused_modules
 
 _NOT_PATCHED = "the model is not patched"
 
@@ -36,6 +36,12 @@ class Report:
 def _calls_attention_interface(module: nn.Module) -> bool:
     code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
     return code is not None and "ALL_ATTENTION_FUNCTIONS" in code.co_names
+
+
+def _has_attention_of_its_own(module: nn.Module) -> bool:
+    return type(module).__name__.endswith("Attention") and not any(
+        _calls_attention_interface(each) or "Attention" in type(each).__name__ for each in module.children()
+    )
 
 
 def _why_not_swapped(module: Any, record: Record | None) -> str | None:
@@ -66,9 +72,7 @@ def _describe(module: Any, record: Record | None) -> tuple[list[str], list[str]]
             kernels.insert(0, "attention")
         else:
             reasons.insert(0, f"its attention is set to {implementation}")
-    elif type(module).__name__.endswith("Attention") and not any(
-        _calls_attention_interface(each) or "Attention" in type(each).__name__ for each in module.children()
-    ):
+    elif _has_attention_of_its_own(module) and "linear_attention" not in "".join(kernels):
         reasons.insert(0, "it computes attention itself")
     return kernels, reasons
 
@@ -76,7 +80,7 @@ def _describe(module: Any, record: Record | None) -> tuple[list[str], list[str]]
 def report(model: nn.Module) -> Report:
     """Which of a model's modules run on which kernels, which do not, and why."""
     record, result = record_of(model), Report()
-    for name, module in model.named_modules():
+    for name, module in unfused_modules(model):
         for entries, texts, joint in zip(
             (result.swapped, result.left), _describe(module, record), (", ", "; "), strict=True
         ):

@@ -1,9 +1,9 @@
 """Chooses what a module's method is swapped for, or says why it stays."""
 
 import functools
-import importlib
 import inspect
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,12 +12,16 @@ from transformers.activations import ACT2FN
 
 from .._rows import Activation
 from . import _forwards
-from ._recognize import same_function, same_method, with_global
+from ._mixers import code_of
+from ._recognize import reference, same_function, same_method, with_globals
 
 _INSTALLED = "_tkern_swap"
 _KERNELS: dict[Any, str] = {
     _forwards.norm: "rms_norm",
     _forwards.offset_norm: "rms_norm",
+    _forwards.optional_norm: "rms_norm",
+    _forwards.layer_norm: "layer_norm",
+    _forwards.activate: "activate",
     _forwards.gated_norm: "gated_rms_norm",
     _forwards.mlp: "gated_activation",
     _forwards.clamped_gate: "gated_activation",
@@ -31,19 +35,18 @@ _ACTIVATIONS: dict[str, Activation] = {
     "gelu": "gelu_erf",
     "gelu_pytorch_tanh": "gelu_tanh",
     "gelu_new": "gelu_tanh",
+    "quick_gelu": "quick_gelu",
     "relu": "relu",
+    "relu2": "relu_squared",
     "sigmoid": "sigmoid",
 }
+# PyTorch has one pass as fast as tkern's for each of the others.
+_UNGATED = ("gelu_erf", "gelu_tanh", "quick_gelu", "relu_squared", "silu")
 _REPEATING_TABLES = (
     ("llama", "LlamaRotaryEmbedding"),
     ("gemma3", "Gemma3RotaryEmbedding"),
     ("qwen3_5", "Qwen3_5TextRotaryEmbedding"),
 )
-
-
-@functools.cache
-def _reference(family: str, name: str) -> Any:
-    return getattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), name)
 
 
 def _swap(module: nn.Module, function: Any, *settings: Any, method: str = "forward") -> tuple[str, Any]:
@@ -68,8 +71,11 @@ def remove(module: nn.Module) -> None:
 
 
 def kernel_of(module: nn.Module) -> str | None:
-    """The kernel that one of the module's methods has been swapped for."""
-    return _KERNELS[vars(module)[_INSTALLED][1].func] if _INSTALLED in vars(module) else None
+    """The kernels that one of the module's methods has been swapped for."""
+    if _INSTALLED not in vars(module):
+        return None
+    swapped = vars(module)[_INSTALLED][1]
+    return str(swapped.args[0].kernels) if swapped.func is _forwards.mixing else _KERNELS[swapped.func]
 
 
 def _products_are_slow(weight: Tensor) -> bool:
@@ -82,31 +88,63 @@ def _products_are_slow(weight: Tensor) -> bool:
     )
 
 
+@functools.cache
+def _activation_of(kind: Any) -> Activation | None:
+    return next((ours for name, ours in _ACTIVATIONS.items() if kind is type(ACT2FN[name])), None)
+
+
+def _ungated_activation(module: Any) -> Activation | None:
+    if type(module) is nn.GELU:
+        return "gelu_tanh" if module.approximate == "tanh" else "gelu_erf"
+    activation = _activation_of(module.__class__)
+    return activation if activation in _UNGATED and not getattr(module, "inplace", False) else None
+
+
+def unfused_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """By name, all but the activations of the MLPs that have been swapped when their turn comes."""
+    fused = set()
+    for name, module in model.named_modules():
+        if id(module) not in fused:
+            yield name, module
+        if kernel_of(module) == "gated_activation":
+            fused.add(id(getattr(module, "act_fn", None)))
+
+
 def choose(module: Any, linear: bool | None) -> tuple[str, Any] | str | None:
     """(the method's name, its replacement); or why a known module stays; or None for an unknown one."""
     if any(
-        same_method(module, _reference(*where))
+        same_method(module, reference(*where))
         for where in (("llama", "LlamaRMSNorm"), ("gpt_oss", "GptOssRMSNorm"))
     ):
         return _swap(module, _forwards.norm)
-    if same_method(module, _reference("gemma2", "Gemma2RMSNorm")):
+    if same_method(module, reference("gemma2", "Gemma2RMSNorm")):
         return _swap(module, _forwards.offset_norm)
-    if same_method(module, _reference("qwen3_5", "Qwen3_5RMSNormGated")):
+    if same_method(module, reference("gemma4", "Gemma4RMSNorm")):
+        return _swap(module, _forwards.optional_norm)
+    if same_method(module, nn.LayerNorm):
+        if len(module.normalized_shape) != 1:
+            return "it normalizes several axes"
+        return _swap(module, _forwards.layer_norm)
+    if "forward" not in vars(module) and (activation := _ungated_activation(module)) is not None:
+        return _swap(module, _forwards.activate, activation)
+    if same_method(module, reference("qwen3_5", "Qwen3_5RMSNormGated")):
         if getattr(module, "activation", "silu") not in ("silu", "swish"):
             return f"tkern's gated norm has no {module.activation} gate"
         return _swap(module, _forwards.gated_norm)
-    if same_method(module, _reference("llama", "LlamaMLP")):
-        kind = type(module.act_fn)
-        activation = next((ours for name, ours in _ACTIVATIONS.items() if kind is type(ACT2FN[name])), None)
-        if activation is None:
+    if same_method(module, reference("llama", "LlamaMLP")):
+        kind = module.act_fn.__class__
+        if (activation := _activation_of(kind)) is None:
             return f"tkern has no kernel for {kind.__name__}"
         return _swap(module, _forwards.mlp, activation, kind)
-    if same_method(module, _reference("gpt_oss", "GptOssExperts"), "_apply_gate"):
+    if same_method(module, reference("gpt_oss", "GptOssExperts"), "_apply_gate"):
         return _swap(module, _forwards.clamped_gate, method="_apply_gate")
     if same_method(module, nn.Linear):
         if _products_are_slow(module.weight) if linear is None else linear:
             return _swap(module, _forwards.linear)
         return "PyTorch has a fast product for this type and device" if linear is None else "linear=False"
+    has_its_classes_code = "forward" not in vars(module) and hasattr(type(module), "forward")
+    if has_its_classes_code and (code := code_of(module.__class__)).kernels:
+        return _swap(module, _forwards.mixing, code)
     return None
 
 
@@ -121,9 +159,9 @@ def _forward_with_our_rope(owner: Any, tables_repeat: bool) -> types.FunctionTyp
         return None
     rotate: Any = inspect.unwrap(owner.forward).__globals__.get(ROTATE)
     families = ("llama", "qwen3_5") if tables_repeat else ("gpt_oss",)
-    if not any(same_function(rotate, _reference(family, ROTATE)) for family in families):
+    if not any(same_function(rotate, reference(family, ROTATE)) for family in families):
         return None
-    return with_global(owner.forward, ROTATE, _forwards.rotation(rotate, tables_repeat))
+    return with_globals(owner.forward, {ROTATE: _forwards.rotation(rotate, tables_repeat)})
 
 
 class _RotatingCode:
@@ -142,8 +180,8 @@ def choose_rotations(stack: Any) -> list[tuple[nn.Module, Any]]:
     tables = getattr(stack, "rotary_emb", None)
     if not isinstance(tables, nn.Module):
         return []
-    repeat = any(same_method(tables, _reference(*where)) for where in _REPEATING_TABLES)
-    if not (repeat or same_method(tables, _reference("gpt_oss", "GptOssRotaryEmbedding"))):
+    repeat = any(same_method(tables, reference(*where)) for where in _REPEATING_TABLES)
+    if not (repeat or same_method(tables, reference("gpt_oss", "GptOssRotaryEmbedding"))):
         return []
     return [
         (module, _swap(module, _forwards.rotating, _RotatingCode(module.__class__, repeat))[1])

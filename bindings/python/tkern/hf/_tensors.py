@@ -5,6 +5,8 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from transformers.utils.import_utils import is_tracing
 
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+
 
 def with_whole_rows(x: Tensor) -> Tensor:
     """Copies only a tensor whose last axis is not contiguous."""
@@ -25,6 +27,13 @@ def with_bias(mask: Tensor | None, bias: Tensor) -> Tensor:
 def is_sharded(x: Tensor) -> bool:
     """Whether it is a DTensor, without importing torch.distributed."""
     return hasattr(x, "placements")
+
+
+def are_plain_floats(x: Tensor, *others: Tensor) -> bool:
+    """Mixed types, as under autocast, and DTensors follow PyTorch's rules and stay with the original."""
+    if x.dtype not in _FLOATS or not 1 <= x.ndim <= 4 or is_sharded(x):
+        return False
+    return all(other.dtype == x.dtype and not is_sharded(other) for other in others)
 
 
 def is_readable(x: Tensor) -> bool:
