@@ -96,16 +96,16 @@ class Pass {
   }
 
   /// `next`, or if that is empty the first tile of the next task, or else `present`.
-  const KeyTile& or_next_task(const KeyTile& next, const KeyTile& present) {
-    const KeyTile& found = next.count > 0 ? next : look_ahead(context_.feed);
-    return found.count > 0 ? found : present;
+  const KeyTile& or_next_task(const KeyTile* next, const KeyTile* present) {
+    const KeyTile& found = next->count > 0 ? *next : look_ahead(context_.feed);
+    return found.count > 0 ? found : *present;
   }
 
   /// Starts on the tiles that all heads take next, whose rows lie together.
   void prefetch_round(const KeyTile& present) {
     KeyCursor cursor = cursors_[0];
     (context_.task.selection != nullptr ? next_selected_tile : next_tile)(context_.task, cursor, round_);
-    if (round_.count == 0) round_ = or_next_task(round_, present);
+    if (round_.count == 0) round_ = or_next_task(&round_, &present);
     prefetch_tile(context_.task.call, round_, heads_, group_count_, prefetcher_);
   }
 
@@ -136,7 +136,7 @@ class Pass {
       if (careful_) hide_values(bias_, coverage, tile);
       if (!opened) {
         kernel_.open(tile);
-        if (!by_rounds_) prefetch_tile(call, or_next_task(*next_, tile), 1, head_groups_ - g, prefetcher_);
+        if (!by_rounds_) prefetch_tile(call, or_next_task(next_, &tile), 1, head_groups_ - g, prefetcher_);
         opened = true;
       }
 
