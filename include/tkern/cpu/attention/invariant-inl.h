@@ -2,40 +2,56 @@
 // The narrow kernel has a chain of additions in each lane, over channels or keys kLanes apart. Here the lanes
 // are rows, so those chains run one after another. On float formats the mix has the same order in both.
 
-/// Adds up four neighbouring chains of kPanelHeight keys, as store_four_sums does a 128-bit block.
-HWY_MAYBE_UNUSED HWY_NOINLINE void score_four_chains(const float* keys, int64_t stride, const float* queries,
-                                                     int64_t depth, float* out) {
-  HWY_ALIGN float odd[kPanelHeight * kPanelRows];
-  const auto chain = [=](int64_t c, const auto& take) HWY_ATTR __attribute__((always_inline)) {
-    for_panel_sums<kPanelHeight, kLanes>(
-        keys + c, stride, kLanes, queries + c * kPanelRows,
-        depth, [&](int64_t at, int64_t /*v*/, Vec sum) HWY_ATTR __attribute__((always_inline)) {
-          take(at, sum);
-        });
+/// Two chains are short, so they run together and are added in registers.
+inline constexpr int kChainHeight = kPanelHeight / 2;
+inline constexpr int kChainSums = kChainHeight * kPanelRows;
+
+/// Calls `take(offset, sum)` with each vector of the sums of a chain and the one two further.
+template <class Take>
+HWY_INLINE void for_chain_pair_sums(const float* keys, int64_t stride, const float* queries, int64_t depth,
+                                    const Take& take) {
+  Vec sums[2][kChainHeight][kPanelVectors];
+  const auto step = [&](bool first) TKERN_VECTOR_LAMBDA {
+    HWY_UNROLL(2)
+    for (int64_t c = 0; c < 2; ++c) {
+      const float* const panel = queries + 2 * c * kPanelRows;
+      const Vec rows[] = {in_register(load(panel)), in_register(load(panel + kLanes))};
+      for_panel_vectors<kChainHeight>([&](int64_t h, int64_t v) TKERN_VECTOR_LAMBDA {
+        const Vec key = splat(keys[h * stride + 2 * c]);
+        sums[c][h][v] = hn::MulAdd(key, rows[v], first ? zeros() : sums[c][h][v]);
+      });
+    }
+    keys += kLanes, queries += int64_t{kLanes} * kPanelRows;
   };
-  chain(0, [&](int64_t at, Vec sum) HWY_ATTR { store(sum, out + at); });
-  chain(1, [&](int64_t at, Vec sum) HWY_ATTR { store(sum, odd + at); });
-  chain(2, [&](int64_t at, Vec sum) HWY_ATTR { store(hn::Add(load(out + at), sum), out + at); });
-  chain(3, [&](int64_t at, Vec sum)
-               HWY_ATTR { store(hn::Add(load(out + at), hn::Add(load(odd + at), sum)), out + at); });
+  step(true);
+  for (int64_t i = 1; i < depth; ++i) step(false);
+  for_panel_vectors<kChainHeight>([&](int64_t h, int64_t v) TKERN_VECTOR_LAMBDA {
+    take(h * kPanelRows + v * kLanes, hn::Add(sums[0][h][v], sums[1][h][v]));
+  });
 }
 
+/// Four neighbouring chains add up as a 128-bit block does in store_four_sums, and then the blocks as there.
 HWY_MAYBE_UNUSED HWY_NOINLINE void score_in_chains(const float* key_tile, int64_t keys, int64_t dim,
                                                    const float* queries, float* scores,
                                                    Prefetcher& prefetcher) {
   constexpr int kBlocks = kLanes / 4;
-  constexpr int kSums = kPanelHeight * kPanelRows;
-  const int64_t stride = tile_stride(dim);
-  PrefetchPass ahead(prefetcher, ceil_div(keys, kPanelHeight));
-  HWY_ALIGN float blocks[kBlocks][kSums];
-  for (int64_t j = 0; j < keys; j += kPanelHeight) {
+  const int64_t stride = tile_stride(dim), depth = ceil_div(dim, kLanes);
+  PrefetchPass ahead(prefetcher, ceil_div(keys, kChainHeight));
+  HWY_ALIGN float blocks[kBlocks][kChainSums];
+  for (int64_t j = 0; j < keys; j += kChainHeight) {
     ahead.burst();
+    HWY_UNROLL(1)
     for (int64_t b = 0; b < kBlocks; ++b) {
-      score_four_chains(key_tile + j * stride + 4 * b, stride, queries + 4 * b * kPanelRows,
-                        ceil_div(dim, kLanes), blocks[b]);
+      const float *key = key_tile + j * stride + 4 * b, *query = queries + 4 * b * kPanelRows;
+      float* const out = blocks[b];
+      for_chain_pair_sums(key, stride, query, depth,
+                          [&](int64_t at, Vec sum) TKERN_VECTOR_LAMBDA { store(sum, out + at); });
+      for_chain_pair_sums(key + 1, stride, query + kPanelRows, depth,
+                          [&](int64_t at, Vec sum)
+                              TKERN_VECTOR_LAMBDA { store(hn::Add(load(out + at), sum), out + at); });
     }
     HWY_UNROLL(12)
-    for (int at = 0; at < kSums; at += kLanes) {
+    for (int at = 0; at < kChainSums; at += kLanes) {
       Vec sums[kBlocks];
       HWY_UNROLL(4)
       for (int b = 0; b < kBlocks; ++b) sums[b] = load(blocks[b] + at);
