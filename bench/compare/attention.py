@@ -17,6 +17,7 @@ from .race import Array, Contestant, Heat, Row, Run
 
 COMPRESSED = ("q8_0", "q4_0", "q4_1", "affine3", "affine2", "fp8_e4m3")
 INTEGER_QUERY = ("q8_0", "q4_0")  # these are also timed with that option
+FAST = ("f16", "q8_0", "q4_0")  # and these with precision="fast"
 PAGE_SIZE = 16
 BLOCK_SIZE = 64
 
@@ -50,6 +51,7 @@ SHAPES = (
     Shape(1, 32, 8, 128, 1, 32768),
     Shape(16, 32, 8, 128, 1, 2048),
     Shape(1, 8, 2, 256, 1, 8192),
+    Shape(1, 32, 32, 128, 1, 4096),
     Shape(1, 32, 8, 128, 8, 4096),
 )
 # The ends of the range between decode and prefill, compared with the peers only.
@@ -95,6 +97,14 @@ class Problem:
         out = data.aligned_empty(self.q.shape)
         call = partial(tkern.attention, self.q, causal=True, out=out, **options)
         return _with_result([partial(call, k, v) for k, v in self.stored(kv_format)], lambda: out)
+
+    def all_bf16(self) -> Contestant:
+        """The queries and outputs are bf16 too, as PyTorch's are."""
+        q = torch.from_numpy(self.q).bfloat16()
+        out = torch.empty_like(q)
+        call = partial(tkern.attention, q, causal=True, out=out)
+        runs = [partial(call, *(torch.from_numpy(a).view(q.dtype) for a in kv)) for kv in self.kv("bf16")]
+        return _with_result(runs, lambda: out.float().numpy())
 
     def paged(self, with_mass: bool = False) -> Contestant:
         s, q = self.shape, self.token_major_q()
@@ -200,6 +210,8 @@ def _entrants(problem: Problem) -> dict[str, Callable[[], Contestant]]:
             f"tkern {name} integer_query": partial(problem.dense, name, integer_query=True)
             for name in INTEGER_QUERY
         },
+        **{f"tkern {name} fast": partial(problem.dense, name, precision="fast") for name in FAST},
+        "tkern all bf16": problem.all_bf16,
         "tkern pages": problem.paged,
         "tkern pages with mass": partial(problem.paged, with_mass=True),
         "tkern blocks": problem.blocks,
@@ -240,11 +252,23 @@ def _compressed_rows(s: Shape, phase: str, name: str, option: str = "") -> Itera
         yield Row(f"{section} against ggml", str(s), ours, rivals, None, True)
 
 
+def _dot_product_rows(s: Shape, phase: str) -> Iterator[Row]:
+    vnni = tkern.simd_target().startswith("AVX-512-")
+    target = (1.8 if vnni else 1.25) if s.prefill else (2.0 if vnni else 1.5)
+    for name in FAST if s.prefill else FAST[1:] if s.queries == 1 and s.keys >= 4096 else ():
+        yield Row(f"{phase} {name} fast against f16", str(s), f"tkern {name} fast", ("tkern f16",), target)
+    if s.queries > 1:
+        native = s.prefill and tkern.simd_target().endswith(("BF16", "AMX"))
+        title, ours = f"{phase} all bf16 against", "tkern all bf16"
+        yield Row(f"{title} f16", str(s), ours, ("tkern f16",), 1.4 if native else 1 / 1.1)
+        yield Row(f"{title} PyTorch", str(s), ours, ("PyTorch bf16",), 1.5 if native else 1.3, True)
+
+
 def _layout_rows(s: Shape, phase: str) -> Iterator[Row]:
     yield Row(f"{phase} pages against dense", str(s), "tkern pages", ("tkern f16",), 1 / 1.1)
     yield Row(f"{phase} blocks against dense", str(s), "tkern blocks", ("tkern f16",), 1 / 1.1)
     if s.prefill:
-        yield Row("prefill cost of chunk_invariant", str(s), "tkern chunk-invariant", ("tkern f16",))
+        yield Row("prefill cost of chunk_invariant", str(s), "tkern chunk-invariant", ("tkern f16",), 0.85)
     elif s.queries == 1:
         yield Row("decode cost of page_mass", str(s), "tkern pages with mass", ("tkern pages",), 1 / 1.1)
 
@@ -258,5 +282,6 @@ def heats(threads: int) -> Iterator[Heat]:
                 rows += _compressed_rows(shape, phase, name)
                 if name in INTEGER_QUERY and not shape.prefill:
                     rows += _compressed_rows(shape, phase, name, " integer_query")
+            rows += _dot_product_rows(shape, phase)
             rows += _layout_rows(shape, phase)
         yield Heat(_entrants(Problem(shape, threads)), rows)

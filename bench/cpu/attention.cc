@@ -44,9 +44,9 @@ struct Shape {
 };
 
 Case dense(const Shape& s, Format format, bool with_page_mass = false,
-           const tkern::AttentionOptions& chosen = {true}) {
-  const Array q(Format::f32, {s.batch, s.heads, s.queries, s.dim}),
-      out(Format::f32, {s.batch, s.heads, s.queries, s.dim});
+           const tkern::AttentionOptions& chosen = {true}, Format activations = Format::f32) {
+  const Array q(activations, {s.batch, s.heads, s.queries, s.dim}),
+      out(activations, {s.batch, s.heads, s.queries, s.dim});
   const Array k = cold_array(format, {s.batch, s.kv_heads, s.keys, s.dim});
   const Array v = cold_array(format, {s.batch, s.kv_heads, s.keys, s.dim});
   const Array mass(Format::f32, {s.batch, s.heads, s.queries, s.keys / kPageSize});
@@ -214,6 +214,30 @@ void add_sweep() {
   }
 }
 
+/// Products on bytes and on bf16, against exact f16.
+void add_dot_products() {
+  tkern::AttentionOptions fast{true};
+  fast.precision = tkern::Precision::fast;
+  const auto add_against_f16 = [](const std::string& name, const Shape& s, Format format,
+                                  const tkern::AttentionOptions& options, Format activations) {
+    add(s.name() + "/" + name_of(format) + name, [=] {
+      return dense(s, format, false, options, activations).against("f16", dense(s, Format::f16).kernel);
+    });
+  };
+  for (const Shape& s : {Shape{9, 3, 64, 8192}, Shape{32, 8, 128, 4096}, Shape{32, 8, 128, 32768},
+                         Shape{8, 2, 256, 8192}, Shape{32, 32, 128, 4096}}) {
+    for (const Format format : {Format::q8_0, Format::q4_0})
+      add_against_f16("/fast", s, format, fast, Format::f32);
+  }
+  for (const Shape& s :
+       {Shape{9, 3, 64, 512, 512}, Shape{9, 3, 64, 2048, 2048}, Shape{32, 8, 128, 2048, 2048},
+        Shape{8, 2, 256, 2048, 2048}, Shape{32, 8, 128, 4096, 3}, Shape{32, 8, 128, 4096, 8}}) {
+    for (const Format format : {Format::f16, Format::q8_0})
+      add_against_f16("/fast", s, format, fast, Format::f32);
+    add_against_f16("/bf16_queries", s, Format::bf16, {true}, Format::bf16);
+  }
+}
+
 }  // namespace
 
 void add_attention() {
@@ -226,9 +250,9 @@ void add_attention() {
     add(s.name() + "/shared_prefix:8192", [=] { return shared_prefix(s, 256); });
   }
 
-  for (const Shape& s :
-       {Shape{9, 3, 64, 512, 512}, small_prefill, prefill, Shape{8, 2, 256, 2048, 2048}, small_decode, decode,
-        long_decode, Shape{32, 8, 128, 2048, 1, 16}, Shape{8, 2, 256, 8192}, Shape{32, 8, 128, 4096, 8}}) {
+  for (const Shape& s : {Shape{9, 3, 64, 512, 512}, small_prefill, prefill, Shape{8, 2, 256, 2048, 2048},
+                         small_decode, decode, long_decode, Shape{32, 8, 128, 2048, 1, 16},
+                         Shape{8, 2, 256, 8192}, Shape{32, 32, 128, 4096}, Shape{32, 8, 128, 4096, 8}}) {
     for (const Format format : {Format::f32, Format::f16, Format::bf16})
       add(s.name() + "/" + name_of(format), [=] { return dense(s, format); });
   }
@@ -242,16 +266,9 @@ void add_attention() {
     add(s.name() + "/pages_of_16", [=] { return paged(s).against("dense", f16(s)); });
     add(s.name() + "/blocks_of_16", [=] { return block_lists(s).against("dense", f16(s)); });
   }
-  tkern::AttentionOptions fast{true}, invariant{true};
-  fast.precision = tkern::Precision::fast;
+  tkern::AttentionOptions invariant{true};
   invariant.chunk_invariant = true;
-  for (const Shape& s : {small_decode, decode, long_decode}) {
-    for (const Format format : {Format::q8_0, Format::q4_0}) {
-      add(s.name() + "/" + name_of(format) + "/fast",
-          [=] { return dense(s, format, false, fast).against("f16", f16(s)); });
-    }
-  }
-  for (const Shape& s : {small_prefill, prefill}) {
+  for (const Shape& s : {small_prefill, prefill, Shape{8, 2, 256, 2048, 2048}}) {
     add(s.name() + "/chunk_invariant",
         [=] { return dense(s, Format::f16, false, invariant).against("without", f16(s)); });
   }
@@ -273,6 +290,7 @@ void add_attention() {
     add(s.name() + "/threads",
         [=] { return dense(s, Format::f16).against("one_thread", on_one_thread(f16(s))); });
   }
+  add_dot_products();
   add_sweep();
 }
 

@@ -1,7 +1,8 @@
-// Every kernel under Google Benchmark. OMP_NUM_THREADS sets the threads.
+// Every kernel under Google Benchmark. OMP_NUM_THREADS sets the threads, and TKERN_BENCH_TARGET the target.
 #include <benchmark/benchmark.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <string>
 
@@ -12,6 +13,7 @@
 int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
+  if (const char* target = std::getenv("TKERN_BENCH_TARGET")) bench::check(tkern::set_simd_target(target));
   benchmark::AddCustomContext("SIMD target", tkern::simd_target());
   benchmark::AddCustomContext("Threads", std::to_string(bench::threads()));
   benchmark::AddCustomContext(

@@ -57,8 +57,7 @@ namespace seam {
 
 /// A free function, since a lambda in a member would have external linkage.
 TKERN_FN Status plan_on_this_cpu(const Scratch& scratch, int threads, cpu::Plan& plan) {
-  return in_standard_environment(
-      [&] { return cpu::make_plan(scratch, threads, cpu::target_info().lanes, plan); });
+  return in_standard_environment([&] { return cpu::make_plan(scratch, threads, cpu::target_info(), plan); });
 }
 
 /// A back end that stops at the plan. It drops the old plan first, so that no failure leaves that runnable.

@@ -7,8 +7,8 @@
 namespace tkern {
 
 /// Every name that simd_target returns under run-time dispatch, best first.
-inline constexpr const char* kSimdTargets[] = {"AVX-512-BF16", "AVX-512-VNNI", "AVX-512", "AVX2",
-                                               "SSE2",         "NEON-BF16",    "NEON"};
+inline constexpr const char* kSimdTargets[] = {"AVX-512-AMX", "AVX-512-BF16", "AVX-512-VNNI", "AVX-512",
+                                               "AVX2",        "SSE2",         "NEON-BF16",    "NEON"};
 
 /// The target in use: by default the best that this CPU has.
 TKERN_FN const char* simd_target() { return detail::cpu::target_info().name; }

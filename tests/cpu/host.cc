@@ -34,7 +34,8 @@ HostScratch::HostScratch(size_t bytes)
 bool backend::is_device() { return false; }
 
 bool backend::rounds_operands(Format q) {
-  return q == Format::bf16 && std::string_view(simd_target()).find("BF16") != std::string_view::npos;
+  const std::string_view target = simd_target();
+  return q == Format::bf16 && (target == "AVX-512-AMX" || target == "AVX-512-BF16" || target == "NEON-BF16");
 }
 
 }  // namespace tkern::test

@@ -36,6 +36,20 @@ TEST(Linear, AgreesWithFloat64InEveryFormatAndLayout) {
   }
 }
 
+// These take other instructions where the CPU has them, in blocks of up to 32 rows, inputs and outputs.
+TEST(Linear, Bf16InputsAndWeightsWorkAtTheEdgesOfBlocks) {
+  Random random(4);
+  for (const Shape& s : {Shape{1, 1, 1}, Shape{1, 64, 600}, Shape{3, 31, 33}, Shape{16, 32, 32},
+                         Shape{17, 33, 31}, Shape{33, 830, 65}, Shape{200, 40, 70}}) {
+    const Array x(Format::bf16, random.normal({s[0], s[1]}), random.layout());
+    const Array weight(Format::bf16, random.normal({s[2], s[1]}), random.layout());
+    const Array bias(Format::bf16, random.normal({s[2]}));
+    const Array y(random.pick(kFloatFormats), Shape{s[0], s[2]}, random.layout());
+    ASSERT_OK(backend::linear(x, weight, y, {bias}));
+    EXPECT_TRUE(is_product(y, x, weight, bias)) << describe(x) << " by " << describe(weight);
+  }
+}
+
 TEST(Linear, TakesAnyLeadingAxesAndManyRows) {
   Random random(2);
   const Array x = Array(Format::f32, random.normal({2, 9, 7, 100}), {3}).transposed(1, 2);

@@ -44,7 +44,7 @@ void define_settings(nb::module_& module) {
              "How many threads a CPU kernel called from this thread may use.");
   module.def(
       "simd_target", [] { return simd_target(); },
-      "The instruction set in use: AVX-512, AVX2, SSE2 or NEON.");
+      "The instruction set in use, such as AVX2, AVX-512-VNNI or NEON.");
   module.def(
       "set_simd_target", [](const char* name) { Call::check(set_simd_target(name)); }, nb::arg("name"),
       "Forces an instruction set, while no kernel is running; \"\" returns to the best.");

@@ -3,11 +3,12 @@
 /// Floats of x in the L1 cache at a time.
 inline constexpr int64_t kLinearStaging = 4096;
 /// Bytes of weights in a panel: it and the next, being prefetched, share the L2 cache.
-inline constexpr int64_t kPanelBytes = 128 << 10;
+inline constexpr int64_t kPanelBytes = (kLanes == 16 ? 256 : 128) << 10;
 /// Up to this many rows, fetching the weights counts, so each thread takes one run of them and prefetches it.
 inline constexpr int64_t kFewLinearRows = 32 * kTileRows;
-/// With more, a task is a panel and a block of at most this many rows, which the last-level cache holds.
-inline constexpr int64_t kLinearBlockRows = 64 * kTileRows;
+/// With more, a task is a panel and a block of at most this many tiles of rows, which the last-level cache
+/// holds.
+inline constexpr int64_t kLinearBlockTiles = 64;
 
 /// Multiply-adds that make a thread worth waking.
 inline constexpr int64_t kLinearGrain = 32768;
@@ -36,10 +37,6 @@ HWY_INLINE LinearMethod method_for(const LinearCall& call) {
   return {with_dot_target<TKERN_BF16_DOT_TARGET, HWY_TARGET>(
       [](auto target) { return pair_product(target, FormatIs<W>{}); })};
 }
-
-struct IndexRange {
-  int64_t first, count;
-};
 
 /// Inputs in each stretch, as even as whole vectors allow. f32 rows are read where they lie, and whole if the
 /// L2 cache keeps up with that: at up to 256 bits, or while memory is the limit. Others are staged as f32.
@@ -97,11 +94,13 @@ HWY_INLINE void multiply_tile(const LinearCall& call, LinearMethod method, const
         buffers.sums};
     for (int64_t row = 0; row < rows; ++row) {
       const Byte* from = x[row] + first * stride_unit(call.x.format);
-      float* const staged = buffers.x + row * pass.depth;
-      pass.x[row] = staged;
       if (!is_tail && (call.x.format == Format::f32 || method.pairs != nullptr)) {
         pass.x[row] = as<float>(from);
-      } else if (method.pairs != nullptr) {
+        continue;
+      }
+      float* const staged = buffers.x + row * pass.depth;
+      pass.x[row] = staged;
+      if (method.pairs != nullptr) {
         store(zeros(), staged);
         memcpy(staged, from, static_cast<size_t>(count * stride_unit(W)));
       } else {
@@ -177,37 +176,38 @@ HWY_NOINLINE void multiply_block(const LinearCall& call, IndexRange rows, IndexR
   }
 }
 
-/// Part `index` of [0, count) cut into `parts` at multiples of `step`.
-TKERN_FN IndexRange even_part(int64_t count, int64_t step, int64_t parts, int64_t index) {
-  const int64_t steps = ceil_div(count, step);
-  const auto start = [&](int64_t i) {
-    return min_of((steps / parts * i + min_of(i, steps % parts)) * step, count);
-  };
-  return {start(index), start(index + 1) - start(index)};
+template <FormatSet Weights>
+HWY_INLINE BlockProduct product_for(const LinearCall& call) {
+  if (call.x.format == Format::bf16 && call.weight.format == Format::bf16 && call.x.width() > 0) {
+    const BlockProduct on_amx = with_dot_target<TKERN_BF16_DOT_TARGET, HWY_TARGET>(
+        [&](auto target) { return amx_product(target, Formats<Weights, Weights>{}, call); });
+    if (on_amx.multiply != nullptr) return on_amx;
+  }
+  return {
+      with_format<Weights>(call.weight.format, [](auto w) { return &multiply_block<decltype(w)::value>; }),
+      kTileRows, kPanelStep, panel_outputs(call)};
 }
 
 template <FormatSet Weights, FormatSet Unused>
 void run_kernel(Target, Formats<Weights, Unused>, const LinearCall& call, const Executor& executor) {
   if (call.y.empty()) return;
-  const auto multiply =
-      with_format<Weights>(call.weight.format, [](auto w) { return &multiply_block<decltype(w)::value>; });
+  const BlockProduct product = product_for<Weights>(call);
   const int64_t rows = call.y.rows(), outputs = call.y.width(), inputs = max_of(call.x.width(), 1);
   const int64_t workers =
       worker_count(executor, Work{rows * outputs / ceil_div(kLinearGrain, inputs)}, rows * outputs);
-  if (rows <= kFewLinearRows && outputs >= workers * kPanelStep) {
+  if (rows <= kFewLinearRows && outputs >= workers * product.output_step) {
     return for_each_worker(executor, static_cast<int>(workers), [&](int64_t worker) HWY_ATTR {
-      multiply(call, {0, rows}, even_part(outputs, kPanelStep, workers, worker));
+      product.multiply(call, {0, rows}, even_part(outputs, product.output_step, workers, worker));
     });
   }
   // Four tasks a thread or more, taken in turn, even out cores of different speeds.
-  const int64_t panels = ceil_div(outputs, panel_outputs(call));
-  const int64_t blocks =
-      clamp_to(ceil_div(4 * workers, panels), ceil_div(rows, kLinearBlockRows), ceil_div(rows, kTileRows));
+  const int64_t panels = ceil_div(outputs, product.panel_outputs), tiles = ceil_div(rows, product.row_step);
+  const int64_t blocks = clamp_to(ceil_div(4 * workers, panels), ceil_div(tiles, kLinearBlockTiles), tiles);
   int64_t taken = 0;
   for_each_worker(executor, static_cast<int>(min_of(workers, panels * blocks)), [&](int) HWY_ATTR {
     for (int64_t task = 0; (task = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED)) < panels * blocks;) {
-      multiply(call, even_part(rows, kTileRows, blocks, task / panels),
-               even_part(outputs, kPanelStep, panels, task % panels));
+      product.multiply(call, even_part(rows, product.row_step, blocks, task / panels),
+                       even_part(outputs, product.output_step, panels, task % panels));
     }
   });
 }

@@ -67,7 +67,8 @@ HWY_NOINLINE void multiply_panel(const PanelPass& pass, Lookahead& lookahead) {
             [&](int j) TKERN_VECTOR_LAMBDA { prefetch(weights[j] + i * stride_unit(W) + kStreamAhead); });
       } else {
         unrolled<kLines>([&](int line) TKERN_VECTOR_LAMBDA {
-          prefetch(reinterpret_cast<const Byte*>(ahead) + line * kCacheLine);
+          if (line == 0 || step > kCacheLine)
+            prefetch(reinterpret_cast<const Byte*>(ahead) + line * kCacheLine);
         });
         ahead += step;
       }

@@ -7,26 +7,6 @@ inline constexpr int64_t kPieceWidth = 4096;
 /// An output this large will have left the caches before anyone reads it, so it is written past them.
 inline constexpr int64_t kStreamedBytes = int64_t{16} << 20;
 
-struct RowIndex {
-  int64_t i0, i1, i2;
-};
-
-HWY_INLINE RowIndex row_index(const Tensor& shape, int64_t row) {
-  if (row < shape.extents[2]) return {0, 0, row};
-  const int64_t outer = row / shape.extents[2];
-  return {outer / shape.extents[1], outer % shape.extents[1], row % shape.extents[2]};
-}
-
-/// Wraps around after the last row.
-HWY_INLINE RowIndex next_row(const Tensor& shape, RowIndex at) {
-  if (at.i2 + 1 < shape.extents[2]) return {at.i0, at.i1, at.i2 + 1};
-  if (at.i1 + 1 < shape.extents[1]) return {at.i0, at.i1 + 1, 0};
-  return {at.i0 + 1 < shape.extents[0] ? at.i0 + 1 : 0, 0, 0};
-}
-
-/// Null for an absent tensor.
-HWY_INLINE Byte* row_at(const Tensor& tensor, RowIndex at) { return tensor.row(at.i0, at.i1, at.i2); }
-
 /// Whether to write `output` with non-temporal stores. In place they would only evict what was just read.
 HWY_INLINE bool should_stream(const Tensor& output, const Tensor& input, const Tensor& other_input) {
   const int64_t bytes = output.width() * stride_unit(output.format);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tkern/cpu/row_index.h"
 #include "tkern/cpu/simd/dispatch.h"
 
 #ifndef TKERN_PRECOMPILED

@@ -140,6 +140,8 @@ Status run(const Operation& operation, const Arguments&... arguments) {
 
 bool is_device() { return true; }
 
+bool rounds_operands(Format /*q*/) { return true; }
+
 }  // namespace tkern::test::backend
 
 #include "support/backend-inl.h"

@@ -79,18 +79,25 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void score_bf16_panel(const float* tile, int64_t k
   }
 }
 
+/// Rounds halves up, which is quicker. A NaN may be lost, but the row's sum has it.
+HWY_INLINE void round_weight_pairs(const float* weights, int64_t pairs, float* to) {
+  const auto raised = [](const float* from) TKERN_VECTOR_LAMBDA {
+    return hn::BitCast(Floats(), hn::Add(hn::BitCast(Words(), load(from)), hn::Set(Words(), 0x8000U)));
+  };
+  for (int64_t i = 0; i < pairs; ++i, weights += int64_t{2} * kPanelRows, to += kPanelRows) {
+    HWY_UNROLL(2)
+    for (int v = 0; v < kPanelRows; v += kLanes)
+      store(upper_halves(raised(weights + v), raised(weights + kPanelRows + v)), to + v);
+  }
+}
+
 /// After an odd number of keys comes a weight of 0.
 HWY_MAYBE_UNUSED HWY_NOINLINE void mix_bf16_panel(const float* tile, int64_t keys, int64_t dim,
                                                   const float* weights, const float* rescales, float* outputs,
                                                   Prefetcher& prefetcher) {
   const int64_t depth = ceil_div(keys, 2);
   HWY_ALIGN float rounded[kTileKeys / 2 * kPanelRows];
-  for (int64_t i = 0; i < depth; ++i) {
-    const float* from = weights + 2 * i * kPanelRows;
-    HWY_UNROLL(2)
-    for (int v = 0; v < kPanelRows; v += kLanes)
-      store(bf16_pairs(load(from + v), load(from + kPanelRows + v)), rounded + i * kPanelRows + v);
-  }
+  round_weight_pairs(weights, depth, rounded);
   PrefetchPass ahead(prefetcher, ceil_div(dim, kPairHeight));
   for (int64_t i = 0; i < dim; i += kPairHeight) {
     ahead.burst();
@@ -102,22 +109,37 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void mix_bf16_panel(const float* tile, int64_t key
   }
 }
 
+#if TKERN_AMX
+#include "tkern/cpu/attention/amx_panel-inl.h"
 #endif
 
+#endif
+
+/// Changes the wide kernel's products in `dots` to those on bf16, if this target has them. AMX beats bytes
+/// too, and takes K and V in every format.
 template <FormatSet Keys, FormatSet Values>
-DotProducts bf16_products(Target, Formats<Keys, Values>) {
+void use_bf16_products(Target, Formats<Keys, Values>, [[maybe_unused]] bool fast,
+                       [[maybe_unused]] DotProducts& dots) {
 #if HWY_NATIVE_DOT_BF16
-  return {0,
-          nullptr,
-          nullptr,
-          nullptr,
-          set_of(Format::bf16),
-          pack_bf16_queries,
-          pack_bf16_keys,
-          pack_bf16_values,
-          score_bf16_panel,
-          mix_bf16_panel};
-#else
-  return {};
+#if TKERN_AMX
+  if (uses_amx()) {
+    dots.wide_formats = kKvFormats;
+    dots.panel = {pack_amx_queries,
+                  {pack_amx_keys, copy_amx_keys},
+                  {pack_amx_values, copy_amx_values},
+                  score_amx_panel,
+                  mix_amx_panel,
+                  true};
+    return;
+  }
+#endif
+  if (fast || !contains(Keys | Values, Format::bf16)) return;
+  dots.wide_formats = set_of(Format::bf16);
+  dots.panel = {pack_bf16_queries,
+                {pack_bf16_keys, nullptr},
+                {pack_bf16_values, nullptr},
+                score_bf16_panel,
+                mix_bf16_panel,
+                false};
 #endif
 }

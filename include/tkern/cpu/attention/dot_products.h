@@ -23,14 +23,14 @@ namespace tkern::detail::cpu {
 template <int64_t Own, FormatSet Keys, FormatSet Values>
 TKERN_FN DotProducts dot_products_for(const AttentionCall& call) {
   DotProducts dots{};
-  if (call.precision == Precision::fast) {
+  const bool fast = call.precision == Precision::fast;
+  if (fast) {
     dots = with_dot_target<TKERN_BYTE_DOT_TARGET, Own>(
         [](auto target) { return byte_products(target, Formats<Keys, Values>{}); });
-  } else if constexpr (contains(Keys | Values, Format::bf16)) {
-    if (call.q.format == Format::bf16) {
-      dots = with_dot_target<TKERN_BF16_DOT_TARGET, Own>(
-          [](auto target) { return bf16_products(target, Formats<Keys, Values>{}); });
-    }
+  }
+  if (fast || call.q.format == Format::bf16) {
+    with_dot_target<TKERN_BF16_DOT_TARGET, Own>(
+        [&](auto target) { use_bf16_products(target, Formats<Keys, Values>{}, fast, dots); });
   }
   if (call.chunk_invariant) dots.wide_formats = 0;  // they do not have the narrow kernel's bits
   return dots;

@@ -266,6 +266,7 @@ inline void run_tasks(const Plan& plan, const Codecs& codecs, int thread, int th
     } else if (plan.call.chunk_invariant) {
       run_task<InvariantKernel>(plan, context);
     } else {
+      const AmxScope tiles(codecs.dots.panel.on_amx);
       run_task<WideKernel>(plan, context);
     }
   }

@@ -6,12 +6,19 @@
 
 #if TKERN_BYTE_PRODUCTS
 
-/// Decode and the rounding of K work on a group of 32 bytes at a time, so on 256 bits at most.
+/// A group has 32 bytes, so what works on one has 256 bits at most.
 using GroupFloats = hn::CappedTag<float, 8>;
 using GroupInts = hn::RebindToSigned<GroupFloats>;
 using GroupVec = hn::Vec<GroupFloats>;
 using GroupQuads = hn::Vec<GroupInts>;
 inline constexpr int kGroupLanes = min_of(kLanes, 8);
+
+/// Decode has a key in each lane of these.
+using KeyFloats = hn::CappedTag<float, kShortSums ? 8 : 16>;
+using KeyInts = hn::RebindToSigned<KeyFloats>;
+using KeyVec = hn::Vec<KeyFloats>;
+using KeyQuads = hn::Vec<KeyInts>;
+inline constexpr int kKeyLanes = kShortSums ? kGroupLanes : kLanes;
 
 /// The steps that the span of a query's group is divided into. Eight roundings may add 4 to a short sum, and
 /// 128 x 255 fits.
@@ -33,6 +40,7 @@ HWY_INLINE V query_span(V sum, V magnitudes) {
 
 // clang-format off
 #include "tkern/cpu/attention/fast_score-inl.h"
+#include "tkern/cpu/attention/fast_weights-inl.h"
 #include "tkern/cpu/attention/fast_mix-inl.h"
 #include "tkern/cpu/attention/fast_panel-inl.h"
 // clang-format on
@@ -48,11 +56,12 @@ DotProducts byte_products(Target, Formats<Keys, Values>) {
           score_fast_tile<Keys & kFormats>,
           mix_fast_tile<Values & kFormats>,
           kKvFormats,
-          pack_fast_queries,
-          pack_fast_keys,
-          pack_fast_values,
-          score_fast_panel,
-          mix_fast_panel};
+          {pack_fast_queries,
+           {pack_fast_keys, nullptr},
+           {pack_fast_values, nullptr},
+           score_fast_panel,
+           mix_fast_panel,
+           false}};
 #else
   return {};
 #endif

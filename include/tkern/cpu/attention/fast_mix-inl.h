@@ -1,132 +1,5 @@
 // The narrow kernel's second product for Precision::fast: bytes of weights against the codes of V, with four
-// keys of one channel in each lane. The groups' scales go into the weights before those are rounded.
-//
-// A block is four vectors of weights. Lane l of each makes quad l, so a quad's keys are kGroupLanes apart.
-
-inline constexpr int64_t kBlockKeys = int64_t{4} * kGroupLanes;
-static_assert(kFastKeyBlock % kBlockKeys == 0 && kTileKeys % kFastKeyBlock == 0);
-
-/// Weights are the unsigned operand where the codes are signed, and so must not be negative.
-template <Format F>
-inline constexpr bool kUnsignedWeights = Codec<F>::kSigned&& kFirstIsUnsigned;
-
-/// The scales and biases of the groups that share their weights' units.
-inline constexpr int64_t kUnitGroups = 4;
-struct FastHeaders {
-  HWY_ALIGN float scales[kUnitGroups][kTileKeys];
-  HWY_ALIGN float biases[kUnitGroups][kTileKeys];
-  HWY_ALIGN float magnitudes[kTileKeys];  ///< Of each key's largest scale.
-  bool has_negative_scale;
-};
-
-/// One row's weights.
-struct FastWeights {
-  HWY_ALIGN float in_units[kTileKeys];
-  HWY_ALIGN int32_t quads[kTileKeys / 4];    ///< Those times one group's scales, rounded.
-  HWY_ALIGN int32_t negated[kTileKeys / 4];  ///< With kUnsignedWeights, those for negative scales.
-  float unit, bias_sum;
-};
-
-HWY_INLINE void load_block(const float* from, GroupVec (&to)[4]) {
-  HWY_UNROLL(4)
-  for (int64_t b = 0; b < 4; ++b) to[b] = hn::LoadU(GroupFloats(), from + b * kGroupLanes);
-}
-
-template <Format F>
-HWY_INLINE void gather_fast_headers(const Byte* const* rows, int64_t keys, int64_t first_group,
-                                    int64_t groups, FastHeaders& to, PrefetchPass& ahead) {
-  const GroupFloats d;
-  GroupVec signs = hn::Zero(d);
-  for (int64_t j = 0; j < keys; j += kGroupLanes) {
-    if (j % kBlockKeys == 0) ahead.burst();
-    const Byte* some[kGroupLanes];
-    HWY_UNROLL(8)
-    for (int k = 0; k < kGroupLanes; ++k) some[k] = rows[j + k];
-    GroupVec magnitude = hn::Zero(d);
-    for (int64_t g = 0; g < groups; ++g) {
-      const int64_t offset = (first_group + g) * group_bytes(F);
-      const auto [scale, bias] = load_headers(some, offset);
-      hn::StoreU(scale, d, to.scales[g] + j);
-      if constexpr (is_affine(F)) hn::StoreU(bias, d, to.biases[g] + j);
-      magnitude = max_or_nan(magnitude, hn::Abs(scale));
-      signs = hn::Or(signs, scale);
-    }
-    hn::StoreU(magnitude, d, to.magnitudes + j);
-  }
-  to.has_negative_scale =
-      !hn::AllFalse(GroupInts(), hn::Lt(hn::BitCast(GroupInts(), signs), hn::Zero(GroupInts())));
-}
-
-/// A row's unit depends only on the keys that it sees, since the others have a weight of 0. It is NaN if a
-/// scale is. Nibbles are too small to overflow a short sum.
-template <Format F>
-HWY_INLINE void choose_unit(const float* magnitudes, int64_t keys, const float* weights, FastWeights& to) {
-  constexpr float kSteps = Codec<F>::kSigned ? kWeightSteps : 127.0F;
-  const GroupFloats d;
-  GroupVec span = hn::Set(d, kLeastSpan);
-  for (int64_t j = 0; j < keys; j += kBlockKeys) {
-    GroupVec w[4], m[4];
-    load_block(weights + j, w);
-    load_block(magnitudes + j, m);
-    if constexpr (Codec<F>::kSigned && kShortSums) {  // a run is the quads of a 128-bit block
-      const GroupVec low = hn::MulAdd(w[0], m[0], hn::Mul(w[1], m[1]));
-      const GroupVec high = hn::MulAdd(w[2], m[2], hn::Mul(w[3], m[3]));
-      const GroupVec pairs = hn::Add(hn::InterleaveLower(d, low, high), hn::InterleaveUpper(d, low, high));
-      span = max_or_nan(span, hn::Add(pairs, hn::Shuffle1032(pairs)));
-    } else {
-      HWY_UNROLL(4)
-      for (int b = 0; b < 4; ++b) span = max_or_nan(span, hn::Mul(w[b], m[b]));
-    }
-  }
-  span = max_or_nan_of_lanes(span);
-  to.unit = hn::GetLane(span) * (1.0F / kSteps);
-  const GroupVec inverse = hn::Div(hn::Set(d, kSteps), span);
-  HWY_UNROLL(4)
-  for (int64_t j = 0; j < keys; j += kGroupLanes)
-    hn::StoreU(hn::Mul(hn::LoadU(d, weights + j), inverse), d, to.in_units + j);
-}
-
-/// Nibbles count from their middle code, so that the rounding of a weight meets small numbers of either sign.
-template <Format F>
-HWY_INLINE void round_weights(const float* scales, const float* biases, int64_t keys, FastWeights& to,
-                              int32_t* rounded) {
-  const GroupFloats d;
-  const GroupInts ints;
-  const GroupVec middle = hn::Set(d, 8.0F);
-  QuadSums<GroupInts> total{hn::Zero(ints), hn::Zero(ints)};
-  GroupVec middles = hn::Zero(d);
-  for (int64_t j = 0, quad = 0; j < keys; j += kBlockKeys, quad += kGroupLanes) {
-    GroupVec w[4], s[4];
-    load_block(to.in_units + j, w);
-    load_block(scales + j, s);
-    const GroupQuads quads = round_to_quads<!kUnsignedWeights<F>>(w, s);
-    hn::StoreU(quads, ints, rounded + quad);
-    if constexpr (!Codec<F>::kSigned) total.add_alone(hn::Set(ints, 0x08080808), quads);
-    HWY_UNROLL(4)
-    for (int64_t b = 0; b < (is_affine(F) ? 4 : 0); ++b) {
-      const GroupVec value = hn::MulAdd(s[b], middle, hn::LoadU(d, biases + j + b * kGroupLanes));
-      middles = hn::MulAdd(hn::Mul(w[b], hn::Set(d, to.unit)), value, middles);
-    }
-  }
-  if constexpr (!Codec<F>::kSigned)
-    to.bias_sum =
-        hn::ReduceSum(d, hn::NegMulAdd(hn::ConvertTo(d, total.total), hn::Set(d, to.unit), middles));
-}
-
-/// No encoder gives signed codes a negative scale, so such keys may take their time.
-template <Format F>
-HWY_NOINLINE void round_by_sign(const float* scales, int64_t keys, FastWeights* rows, int64_t count) {
-  const GroupFloats d;
-  HWY_ALIGN float part[kTileKeys];
-  for (const bool negated : {false, true}) {
-    for (int64_t j = 0; j < keys; j += kGroupLanes) {
-      const GroupVec scale = hn::LoadU(d, scales + j);
-      hn::Store(hn::ZeroIfNegative(negated ? hn::Neg(scale) : scale), d, part + j);
-    }
-    for (int64_t r = 0; r < count; ++r)
-      round_weights<F>(part, part, keys, rows[r], negated ? rows[r].negated : rows[r].quads);
-  }
-}
+// keys of one channel in each lane.
 
 /// One group of a tile of V as [quad][channel]. A vector's first 128 bits have four channels in a row, and
 /// any second those 16 further.
@@ -218,11 +91,67 @@ HWY_INLINE void mix_group(D d, const ValueQuads& values, int64_t quads, const Fa
   }
 }
 
+template <int N>
+using Count = std::integral_constant<int, N>;
+
+/// Each 128-bit block has 16 channels of one key. Gives each lane one channel of all four.
+template <class D>
+HWY_INLINE hn::Vec<D> interleave_key_blocks(D d, hn::Vec<D> blocks) {
+  HWY_ALIGN static constexpr int32_t kWords[] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  const auto bytes = hn::Dup128VecFromValues(d, 0x0C080400, 0x0D090501, 0x0E0A0602, 0x0F0B0703);
+  return hn::TableLookupBytes(hn::TableLookupLanes(blocks, hn::SetTableIndices(d, kWords)), bytes);
+}
+
+/// mix_group for all rows at once, where two vectors hold a quad's whole group and so need not be stored.
+template <Format F, int Rows, class D>
+HWY_INLINE void mix_group_in_registers(D d, const Byte* const* key_rows, int64_t offset, int64_t keys,
+                                       const FastWeights* rows, bool by_sign, const float* rescales,
+                                       float* out, int64_t out_stride, PrefetchPass& ahead) {
+  const hn::RebindToSigned<D> ints;
+  QuadSums<hn::RebindToSigned<D>> sums[size_t{Rows}][2];
+  const auto for_sums = [&](const auto& body) TKERN_VECTOR_LAMBDA {
+    HWY_UNROLL(4)
+    for (int64_t r = 0; r < Rows; ++r) body(r, 0, sums[r][0]), body(r, 1, sums[r][1]);
+  };
+  for_sums([&](int64_t, int64_t, auto& sum) TKERN_VECTOR_LAMBDA { sum = {hn::Zero(ints), hn::Zero(ints)}; });
+  for (bool negated = by_sign;; negated = false) {
+    for (int64_t j = 0, quad = 0; j < keys; j += kBlockKeys) {
+      ahead.burst();
+      HWY_UNROLL(2)
+      for (int64_t l = 0; l < kGroupLanes; ++l, ++quad) {
+        const auto sixteen = [&](int64_t first) TKERN_VECTOR_LAMBDA {
+          return interleave_key_blocks(ints,
+                                       load_key_blocks(ints, key_rows + j + l, kGroupLanes, offset + first));
+        };
+        const auto first = sixteen(0), nibble = hn::Set(ints, 0x0F0F0F0F);
+        const hn::Vec<decltype(ints)> codes[] = {
+            Codec<F>::kSigned ? first : hn::And(first, nibble),
+            Codec<F>::kSigned ? sixteen(16) : hn::And(hn::ShiftRight<4>(first), nibble)};
+        for_sums([&](int64_t r, int64_t v, auto& sum) TKERN_VECTOR_LAMBDA {
+          const auto four = splat_quad(ints, (negated ? rows[r].negated : rows[r].quads) + quad);
+          Codec<F>::kSigned ? sum.add_alone(four, codes[v]) : sum.add_alone(codes[v], four);
+        });
+      }
+    }
+    if (!negated) break;
+    for_sums([&](int64_t, int64_t, auto& sum) TKERN_VECTOR_LAMBDA { sum.total = hn::Neg(sum.total); });
+  }
+  for_sums([&](int64_t r, int64_t v, auto& sum) TKERN_VECTOR_LAMBDA {
+    float* const to = out + r * out_stride + v * kLanes;
+    const auto bias = hn::Set(d, Codec<F>::kSigned ? 0.0F : rows[r].bias_sum);
+    const auto kept = hn::MulAdd(hn::LoadU(d, to), hn::Set(d, rescales[r]), bias);
+    hn::StoreU(hn::MulAdd(hn::ConvertTo(d, sum.total), hn::Set(d, rows[r].unit), kept), d, to);
+  });
+}
+
 template <Format F>
 HWY_NOINLINE void mix_fast_rows(const TileRows& tile, int64_t count, const MixTarget& target,
                                 Prefetcher& prefetcher) {
   const int64_t groups = ceil_div(tile.dim, kGroupSize), keys = round_up(tile.count, kBlockKeys);
-  PrefetchPass ahead(prefetcher, (groups + ceil_div(groups, kUnitGroups)) * (keys / kBlockKeys + count));
+  constexpr bool kInRegisters = kKeyLanes == 16;
+  const int64_t blocks = keys / kBlockKeys;
+  PrefetchPass ahead(prefetcher, ceil_div(groups, kUnitGroups) * (blocks + count) +
+                                     groups * (kInRegisters ? blocks : blocks + count));
   const Byte* const* const key_rows = tile.rows;
   FastHeaders headers;
   FastWeights rows[kNarrowRows];
@@ -236,7 +165,7 @@ HWY_NOINLINE void mix_fast_rows(const TileRows& tile, int64_t count, const MixTa
       }
     }
     const int64_t offset = g * group_bytes(F) + Codec<F>::kHeaderBytes;
-    for (int64_t j = 0, quad = 0; j < keys; j += kBlockKeys, quad += kGroupLanes) {
+    for (int64_t j = 0, quad = 0; !kInRegisters && j < keys; j += kBlockKeys, quad += kGroupLanes) {
       ahead.burst();
       HWY_UNROLL(4)
       for (int64_t l = 0; l < kGroupLanes; ++l)
@@ -249,10 +178,20 @@ HWY_NOINLINE void mix_fast_rows(const TileRows& tile, int64_t count, const MixTa
     }
     for (int64_t r = 0; !by_sign && r < count; ++r)
       round_weights<F>(scales, biases, keys, rows[r], rows[r].quads);
-    for (int64_t r = 0; r < count; ++r) {
-      ahead.burst();
-      mix_group<F>(GroupFloats(), values, keys / 4, rows[r], by_sign, target.rescales[r],
-                   target.out + (r * groups + g) * kGroupSize);
+    float* const out = target.out + g * kGroupSize;
+    if constexpr (kInRegisters) {
+      const auto mix = [&](auto some) TKERN_VECTOR_LAMBDA {
+        if (count != some) return;
+        mix_group_in_registers<F, decltype(some)::value>(KeyFloats(), key_rows, offset, keys, rows, by_sign,
+                                                         target.rescales, out, groups * kGroupSize, ahead);
+      };
+      mix(Count<1>{}), mix(Count<2>{}), mix(Count<3>{}), mix(Count<kNarrowRows>{});
+    } else {
+      for (int64_t r = 0; r < count; ++r) {
+        ahead.burst();
+        mix_group<F>(GroupFloats(), values, keys / 4, rows[r], by_sign, target.rescales[r],
+                     out + r * groups * kGroupSize);
+      }
     }
   }
 }

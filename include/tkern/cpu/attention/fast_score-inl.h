@@ -38,22 +38,36 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void round_fast_query(const float* query, int64_t 
   }
 }
 
+/// Of a number of FastQueryGroup.
+template <class D>
+HWY_INLINE hn::Vec<D> load_repeated(D d, const hn::TFromD<D>* from) {
+  return hn::MaxLanes(d) > 8 ? hn::Set(d, *from) : hn::LoadU(d, from);
+}
+
+/// 128-bit block b holds the 16 bytes that start `offset` bytes into keys[b * step].
+template <class D>
+HWY_INLINE hn::Vec<D> load_key_blocks(D d, const Byte* const* keys, int64_t step, int64_t offset) {
+  const hn::Repartition<uint8_t, D> bytes;
+  const auto block = [&](int64_t b) TKERN_VECTOR_LAMBDA {
+    return hn::LoadU(hn::Full128<uint8_t>(), keys[b * step] + offset);
+  };
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::BitCast(d, block(0));
+  } else if constexpr (hn::MaxLanes(D()) == 8) {
+    return hn::BitCast(d, hn::Combine(bytes, block(1), block(0)));
+  } else {
+    const auto two = hn::InsertBlock<1>(hn::ResizeBitCast(bytes, block(0)), block(1));
+    return hn::BitCast(d, hn::InsertBlock<3>(hn::InsertBlock<2>(two, block(2)), block(3)));
+  }
+}
+
 /// quads[i] holds, in lane k, bytes 4i to 4i + 3 of the 16 that start `offset` bytes into key k.
 template <class D>
 HWY_INLINE void transpose_quads(D d, const Byte* const* keys, int64_t offset, hn::Vec<D>* quads) {
-  const hn::Full128<uint8_t> block;
   const hn::Repartition<int64_t, D> longs;
   hn::Vec<D> rows[4];
   HWY_UNROLL(4)
-  for (int k = 0; k < 4; ++k) {
-    const auto low = hn::LoadU(block, keys[k] + offset);
-    if constexpr (hn::MaxLanes(D()) == 4) {
-      rows[k] = hn::BitCast(d, low);
-    } else {
-      rows[k] = hn::BitCast(
-          d, hn::Combine(hn::Repartition<uint8_t, D>(), hn::LoadU(block, keys[k + 4] + offset), low));
-    }
-  }
+  for (int k = 0; k < 4; ++k) rows[k] = load_key_blocks(d, keys + k, 4, offset);
   const auto low01 = hn::BitCast(longs, hn::InterleaveLower(d, rows[0], rows[1]));
   const auto low23 = hn::BitCast(longs, hn::InterleaveLower(d, rows[2], rows[3]));
   const auto high01 = hn::BitCast(longs, hn::InterleaveUpper(d, rows[0], rows[1]));
@@ -65,8 +79,18 @@ HWY_INLINE void transpose_quads(D d, const Byte* const* keys, int64_t offset, hn
 }
 
 struct KeyHeaders {
-  GroupVec scales, biases;  ///< The biases mean nothing unless the format has them.
+  KeyVec scales, biases;  ///< The biases mean nothing unless the format has them.
 };
+
+/// `eight(k)` has 16 bits for each of the keys from k on.
+template <class D, class Eight>
+HWY_INLINE hn::Vec<D> join_eights(D d, const Eight& eight) {
+  if constexpr (hn::MaxLanes(D()) <= 8) {
+    return hn::ResizeBitCast(d, eight(0));
+  } else {
+    return hn::BitCast(d, hn::Combine(hn::Repartition<uint64_t, D>(), eight(8), eight(0)));
+  }
+}
 
 /// Of a vector of keys' groups at `offset`. Every group has 16 bytes to read.
 HWY_INLINE KeyHeaders load_headers(const Byte* const* keys, int64_t offset) {
@@ -82,25 +106,28 @@ HWY_INLINE KeyHeaders load_headers(const Byte* const* keys, int64_t offset) {
   const auto four_keys = [&](int k) TKERN_VECTOR_LAMBDA {
     return hn::BitCast(longs, hn::InterleaveLower(words, two_keys(k), two_keys(k + 2)));
   };
-  const auto widened = [](hn::Vec<decltype(longs)> bits) TKERN_VECTOR_LAMBDA {
-    return hn::PromoteTo(GroupFloats(), hn::ResizeBitCast(hn::Rebind<hwy::float16_t, GroupFloats>(), bits));
+  const auto widened = [&](const auto& interleave) TKERN_VECTOR_LAMBDA {
+    const auto eight = [&](int k) TKERN_VECTOR_LAMBDA {
+      return interleave(four_keys(k), four_keys(min_of(k + 4, kKeyLanes - 4)));
+    };
+    return hn::PromoteTo(KeyFloats(), join_eights(hn::Rebind<hwy::float16_t, KeyFloats>(), eight));
   };
-  const auto first = four_keys(0), last = four_keys(kGroupLanes - 4);
-  return {widened(hn::InterleaveLower(longs, first, last)), widened(hn::InterleaveUpper(longs, first, last))};
+  return {widened([&](auto a, auto b) TKERN_VECTOR_LAMBDA { return hn::InterleaveLower(longs, a, b); }),
+          widened([&](auto a, auto b) TKERN_VECTOR_LAMBDA { return hn::InterleaveUpper(longs, a, b); })};
 }
 
 /// Adds each row's products with the codes of a vector of keys' group at `offset`. Signed codes are raised by
 /// 128 where they must be unsigned.
 template <Format F, size_t Rows>
 HWY_INLINE void add_group_products(const Byte* const* keys, int64_t offset, const FastQueryGroup* queries,
-                                   int64_t groups, QuadSums<GroupInts> (&sums)[Rows]) {
-  const GroupInts d;
-  GroupQuads quads[4];
+                                   int64_t groups, QuadSums<KeyInts> (&sums)[Rows]) {
+  const KeyInts d;
+  KeyQuads quads[4];
   HWY_UNROLL(8)
   for (int i = 0; i < 8; ++i) {
     if (i == 0 || (i == 4 && Codec<F>::kSigned))
       transpose_quads(d, keys, offset + Codec<F>::kHeaderBytes + int64_t{4} * i, quads);
-    GroupQuads codes = quads[i % 4];
+    KeyQuads codes = quads[i % 4];
     if constexpr (!Codec<F>::kSigned) {
       codes = hn::And(i < 4 ? codes : hn::ShiftRight<4>(codes), hn::Set(d, 0x0F0F0F0F));
     } else if constexpr (kFirstIsUnsigned) {
@@ -109,7 +136,7 @@ HWY_INLINE void add_group_products(const Byte* const* keys, int64_t offset, cons
     HWY_UNROLL(4)
     for (int64_t r = 0; r < int64_t{Rows}; ++r) {
       sums[r].template add<Codec<F>::kSigned ? kQuadRun : 8>(i, codes,
-                                                             hn::LoadU(d, queries[r * groups].quads[i]));
+                                                             load_repeated(d, queries[r * groups].quads[i]));
     }
   }
 }
@@ -118,34 +145,36 @@ template <Format F, size_t Rows>
 HWY_NOINLINE void score_fast_rows(const TileRows& tile, const FastQueryGroup* queries, float* scores,
                                   Prefetcher& prefetcher) {
   static_assert(Codec<F>::kSigned || is_affine(F) || Codec<F>::kZeroCode == 8);
-  const GroupFloats d;
+  const KeyFloats d;
+  constexpr int64_t kBurstGroups = kKeyLanes == 16 ? 1 : 2;
   const int64_t groups = ceil_div(tile.dim, kGroupSize), count = tile.count;
-  PrefetchPass ahead(prefetcher, ceil_div(count, kGroupLanes) * ceil_div(groups, 2));
-  for (int64_t j = 0; j < count; j += kGroupLanes) {
-    const Byte* keys[kGroupLanes];
-    HWY_UNROLL(8)
-    for (int k = 0; k < kGroupLanes; ++k) keys[k] = tile.rows[j + k];
-    GroupVec totals[Rows];
+  PrefetchPass ahead(prefetcher, ceil_div(count, kKeyLanes) * ceil_div(groups, kBurstGroups));
+  for (int64_t j = 0; j < count; j += kKeyLanes) {
+    const Byte* keys[kKeyLanes];
+    HWY_UNROLL(16)
+    for (int k = 0; k < kKeyLanes; ++k) keys[k] = tile.rows[j + k];
+    KeyVec totals[Rows];
     HWY_UNROLL(4)
-    for (GroupVec& total : totals) total = hn::Zero(d);
+    for (KeyVec& total : totals) total = hn::Zero(d);
     int64_t offset = 0;
     for (const FastQueryGroup* group = queries; group != queries + groups;
          ++group, offset += group_bytes(F)) {
-      if (offset % (2 * group_bytes(F)) == 0) ahead.burst();
+      if (offset % (kBurstGroups * group_bytes(F)) == 0) ahead.burst();
       const KeyHeaders headers = load_headers(keys, offset);
-      QuadSums<GroupInts> sums[Rows];
+      QuadSums<KeyInts> sums[Rows];
       HWY_UNROLL(4)
-      for (auto& sum : sums) sum = {hn::Zero(GroupInts()), hn::Zero(GroupInts())};
+      for (auto& sum : sums) sum = {hn::Zero(KeyInts()), hn::Zero(KeyInts())};
       add_group_products<F>(keys, offset, group, groups, sums);
       HWY_UNROLL(4)
       for (int64_t r = 0; r < int64_t{Rows}; ++r) {
         const FastQueryGroup& query = group[r * groups];
-        const GroupVec sum = hn::ConvertTo(d, sums[r].total), unit = hn::LoadU(d, query.unit);
+        const KeyVec sum = hn::ConvertTo(d, sums[r].total), unit = load_repeated(d, query.unit);
         if constexpr (is_affine(F)) {
           totals[r] = hn::MulAdd(hn::Mul(sum, unit), headers.scales,
-                                 hn::MulAdd(headers.biases, hn::LoadU(d, query.sum), totals[r]));
+                                 hn::MulAdd(headers.biases, load_repeated(d, query.sum), totals[r]));
         } else {
-          const GroupVec lowered = hn::LoadU(d, Codec<F>::kSigned ? query.byte_offset : query.nibble_offset);
+          const KeyVec lowered =
+              load_repeated(d, Codec<F>::kSigned ? query.byte_offset : query.nibble_offset);
           totals[r] = hn::MulAdd(hn::MulAdd(sum, unit, lowered), headers.scales, totals[r]);
         }
       }

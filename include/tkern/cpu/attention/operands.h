@@ -33,6 +33,23 @@ struct FastQueryGroup {
   float sum[8], nibble_offset[8], byte_offset[8];
 };
 
+/// Makes a product's operand of a decoded tile, or else of stored rows if `from_bf16` is not null.
+struct TilePacking {
+  void (*in_place)(float* tile, int64_t keys, int64_t dim);
+  void (*from_bf16)(const TileRows&, float* tile);
+};
+
+/// For the wide kernel, as score_panel and mix_panel.
+struct PanelProducts {
+  void (*pack_queries)(const float* panel, int64_t padded, float scale, float* packed);
+  TilePacking keys, values;
+  void (*score)(const float* tile, int64_t keys, int64_t dim, const float* packed, float scale, float* scores,
+                Prefetcher&);
+  void (*mix)(const float* tile, int64_t keys, int64_t dim, const float* weights, const float* rescales,
+              float* outputs, Prefetcher&);
+  bool on_amx;
+};
+
 /// The products of a call on bytes or on bf16, and the formats of the tiles that they take.
 struct DotProducts {
   /// For the narrow kernel, as score_tile and mix_tile. Weights go on with zeros to a whole kFastKeyBlock.
@@ -41,15 +58,8 @@ struct DotProducts {
   void (*score_rows)(const TileRows&, int rows, const FastQueryGroup* queries, float* scores, Prefetcher&);
   void (*mix_rows)(const TileRows&, int rows, const MixTarget&, Prefetcher&);
 
-  /// For the wide kernel, as score_panel and mix_panel. Decoded tiles are packed in place.
   FormatSet wide_formats;
-  void (*pack_queries)(const float* panel, int64_t padded, float scale, float* packed);
-  void (*pack_keys)(float* tile, int64_t keys, int64_t dim);
-  void (*pack_values)(float* tile, int64_t keys, int64_t dim);
-  void (*score_panel)(const float* tile, int64_t keys, int64_t dim, const float* packed, float scale,
-                      float* scores, Prefetcher&);
-  void (*mix_panel)(const float* tile, int64_t keys, int64_t dim, const float* weights, const float* rescales,
-                    float* outputs, Prefetcher&);
+  PanelProducts panel;
 };
 
 }  // namespace tkern::detail::cpu

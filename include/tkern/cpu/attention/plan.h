@@ -9,6 +9,7 @@
 
 #include "tkern/core/executor.h"
 #include "tkern/cpu/attention/workspace.h"
+#include "tkern/cpu/simd/dispatch.h"
 #include "tkern/spec/attention_tables.h"
 
 namespace tkern::detail::cpu {
@@ -164,12 +165,20 @@ TKERN_FN bool has_float_pools(const AttentionCall& call) {
 }
 
 /// Everything that decides a sequence's bits, and its cost in multiply-adds.
-TKERN_FN void choose_kernel(const AttentionCall& call, bool fixed_mask, int64_t panel_rows,
+TKERN_FN void choose_kernel(const AttentionCall& call, bool fixed_mask, int64_t panel_rows, bool amx,
                             SequencePlan& plan) {
   plan.rows = plan.sequence.queries * call.group();
-  // The wide kernel is the faster one unless its last panel leaves too many lanes idle.
+  // The wide kernel is the faster one unless its last panel leaves too many lanes idle. On AMX, idle lanes
+  // cost little.
   plan.wide = (!call.chunk_invariant || has_float_pools(call)) && plan.rows > panel_rows * 3 / 4 &&
               4 * plan.rows >= 3 * round_up(plan.rows, panel_rows);
+  if (amx && !call.chunk_invariant) {
+    if (call.precision == Precision::fast) {
+      plan.wide = plan.rows > panel_rows * 3 / 4;
+    } else if (call.q.format == Format::bf16) {
+      plan.wide = plan.rows >= kLeastAmxRows;
+    }
+  }
   const bool narrow_bits = !plan.wide || call.chunk_invariant;
   plan.tile_keys = !narrow_bits || call.precision == Precision::fast ? kTileKeys : kNarrowTileKeys;
   plan.split_unit = !narrow_bits && plan.rows > kMaxTaskRows ? kLongSplitKeys : kShortSplitKeys;
@@ -242,7 +251,7 @@ TKERN_FN int64_t tasks_for_each_block(const SequencePlan& plan) {
 }
 
 /// Completes a plan whose `call` and `fixed_mask` are set.
-TKERN_FN Status make_plan(const Scratch& scratch, int threads, int lanes, Plan& plan) {
+TKERN_FN Status make_plan(const Scratch& scratch, int threads, const TargetInfo& target, Plan& plan) {
   constexpr double kWorkerCost = 1e5;  // a few microseconds, about what it takes to wake a thread
   constexpr double kGrainCost = 2.5e5;
   constexpr int kTasksPerWorker = 8;
@@ -263,10 +272,10 @@ TKERN_FN Status make_plan(const Scratch& scratch, int threads, int lanes, Plan& 
     TKERN_TRY(list_sequences(plan));
   }
 
-  const int64_t panel_rows = int64_t{kPanelVectors} * lanes;
+  const int64_t panel_rows = int64_t{kPanelVectors} * target.lanes;
   double cost = 0.0;
   for (int64_t s = 0; s < plan.sequences; ++s) {
-    choose_kernel(call, plan.fixed_mask, panel_rows, plan.memory.sequences[s]);
+    choose_kernel(call, plan.fixed_mask, panel_rows, target.amx, plan.memory.sequences[s]);
     cost += plan.memory.sequences[s].cost;
   }
   plan.work = {static_cast<int64_t>(min_of(cost / kGrainCost, 1e15))};

@@ -24,6 +24,9 @@ inline constexpr int64_t kScoreChannels = 128;
 inline constexpr int kPanelVectors = 2;
 inline constexpr int kMaxPanelRows = 16 * kPanelVectors;
 
+/// On AMX a whole panel costs what this many rows do in the exact narrow kernel.
+inline constexpr int64_t kLeastAmxRows = 16;
+
 /// A wide task's queries and outputs stay in L2 while the keys stream by.
 inline constexpr int64_t kWideTaskBytes = int64_t{256} * 1024;
 inline constexpr int64_t kMaxTaskRows = 256;

@@ -9,6 +9,19 @@ static_assert(kTileKeys % kPanelHeight == 0 && kTileKeys % kLanes == 0);
 /// to[column][row] = from[row][column], for multiples of 4.
 HWY_MAYBE_UNUSED HWY_NOINLINE void transpose(const float* from, int64_t from_stride, int64_t rows,
                                              int64_t columns, float* to, int64_t to_stride) {
+  if (kLanes == 16 && (rows | columns) % kLanes == 0) {  // with fewer lanes, whole shuffles gain nothing
+    for (int64_t c = 0; c < columns; c += kLanes) {
+      for (int64_t r = 0; r < rows; r += kLanes) {
+        Vec square[kLanes];
+        HWY_UNROLL(16)
+        for (int64_t i = 0; i < kLanes; ++i) square[i] = load(from + (r + i) * from_stride + c);
+        transpose_square(square);
+        HWY_UNROLL(16)
+        for (int64_t i = 0; i < kLanes; ++i) store(square[i], to + (c + i) * to_stride + r);
+      }
+    }
+    return;
+  }
   const hn::Full128<float> d;
   for (int64_t c = 0; c < columns; c += 4) {
     for (int64_t r = 0; r < rows; r += 4) {
@@ -160,7 +173,8 @@ class WideKernel : protected KernelBase {
     fill(memory_.staging + group.count * stride, (kPanelRows - group.count) * stride, 0.0F);
     float* const panel = memory_.queries + group.first * query_stride_;
     transpose(memory_.staging, stride, kPanelRows, query_stride_, panel, kPanelRows);
-    if (dots_.wide_formats != 0) dots_.pack_queries(panel, query_stride_, call_.scale, packed_queries(group));
+    if (dots_.wide_formats != 0)
+      dots_.panel.pack_queries(panel, query_stride_, call_.scale, packed_queries(group));
   }
 
   void reset(const RowGroup& group) const {
@@ -169,19 +183,15 @@ class WideKernel : protected KernelBase {
   }
 
   void open(const KeyTile& tile) const {
-    codecs_.decode_keys(tile.k_format, tile.k, round_up(tile.count, kPanelHeight), call_.head_dim(),
-                        tile.k_scale, memory_.key_tile, tile_stride(call_.head_dim()));
-    codecs_.decode_values(tile.v_format, tile.v, round_up(tile.count, 4), call_.value_dim(), tile.v_scale,
-                          memory_.value_tile, tile_stride(call_.value_dim()));
-    if (contains(dots_.wide_formats, tile.k_format))
-      dots_.pack_keys(memory_.key_tile, tile.count, call_.head_dim());
-    if (contains(dots_.wide_formats, tile.v_format))
-      dots_.pack_values(memory_.value_tile, tile.count, call_.value_dim());
+    open_rows({tile.k, tile.count, call_.head_dim(), tile.k_format, tile.k_scale}, kPanelHeight,
+              codecs_.decode_keys, dots_.panel.keys, memory_.key_tile);
+    open_rows({tile.v, tile.count, call_.value_dim(), tile.v_format, tile.v_scale}, 4, codecs_.decode_values,
+              dots_.panel.values, memory_.value_tile);
   }
 
   void score(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
     if (contains(dots_.wide_formats, tile.k_format)) {
-      return dots_.score_panel(memory_.key_tile, keys, call_.head_dim(), packed_queries(group), call_.scale,
+      return dots_.panel.score(memory_.key_tile, keys, call_.head_dim(), packed_queries(group), call_.scale,
                                scores_, prefetcher);
     }
     score_panel(memory_.key_tile, keys, call_.head_dim(), memory_.queries + group.first * query_stride_,
@@ -201,7 +211,7 @@ class WideKernel : protected KernelBase {
   }
 
   void mix(const RowGroup& group, const KeyTile& tile, int keys, Prefetcher& prefetcher) {
-    const auto mix_tile = contains(dots_.wide_formats, tile.v_format) ? dots_.mix_panel : mix_panel;
+    const auto mix_tile = contains(dots_.wide_formats, tile.v_format) ? dots_.panel.mix : mix_panel;
     mix_tile(memory_.value_tile, keys, call_.value_dim(), scores_, rescales_,
              memory_.outputs + group.first * output_stride_, prefetcher);
   }
@@ -222,6 +232,16 @@ class WideKernel : protected KernelBase {
   }
 
  protected:
+  void open_rows(const TileRows& rows, int step, Codecs::Decode decode, const TilePacking& packing,
+                 float* tile) const {
+    const bool packs = contains(dots_.wide_formats, rows.format);
+    if (packs && rows.format == Format::bf16 && packing.from_bf16 != nullptr)
+      return packing.from_bf16(rows, tile);
+    decode(rows.format, rows.rows, round_up(rows.count, step), rows.dim, rows.fp8_scale, tile,
+           tile_stride(rows.dim));
+    if (packs) packing.in_place(tile, rows.count, rows.dim);
+  }
+
   [[nodiscard]] float* packed_queries(const RowGroup& group) const {
     return memory_.packed_queries + group.first * query_stride_ / 2;
   }

@@ -17,6 +17,7 @@
 #include "tkern/spec/tensor.h"
 
 #ifndef TKERN_PRECOMPILED
+#include "tkern/cpu/simd/amx.h"
 #include "tkern/cpu/simd/targets.h"
 #endif
 
@@ -29,6 +30,7 @@ struct Formats {};
 struct TargetInfo {
   const char* name = nullptr;
   int lanes = 0;
+  bool amx = false;
   bool found = true;  ///< Whether the wanted target can run.
 };
 
@@ -61,6 +63,16 @@ template <int64_t HighwayTarget>
 struct TargetOf;
 }  // namespace
 
+/// Highway has no target for AMX, so the bit of the first CPU that had it stands for one. It runs the code of
+/// the bf16 target.
+inline constexpr int64_t kAmxTarget = HWY_AVX3_SPR;
+
+/// Highway offers its bf16 target only on AMD. That suits, since Intel's vectors multiply bf16 pairs at half
+/// the speed of f32, but AMX needs that target's code.
+TKERN_FN int64_t with_amx_settled(int64_t targets) {
+  return (targets & kAmxTarget) != 0 && request_amx() ? targets | HWY_AVX3_ZEN4 : targets & ~kAmxTarget;
+}
+
 /// Asking Highway also resets the host's own dispatch to every target of the CPU, disabled ones included, so
 /// the one word that holds its choice is put back.
 TKERN_FN int64_t supported_targets() {
@@ -69,7 +81,7 @@ TKERN_FN int64_t supported_targets() {
   const int64_t before = __atomic_load_n(chosen, __ATOMIC_SEQ_CST);
   const int64_t targets = hwy::SupportedTargets();
   __atomic_store_n(chosen, before, __ATOMIC_SEQ_CST);
-  return targets;
+  return with_amx_settled(targets);
 }
 
 /// The best allowed target, or else the last, which the compiler's flags promise.
@@ -86,13 +98,19 @@ TKERN_FN constexpr int64_t base_target(int64_t dot_target) {
   return dot_target == HWY_NEON_BF16 ? HWY_NEON_WITHOUT_AES : HWY_AVX3;
 }
 
-/// Those of TKERN_DOT_TARGETS that extend the current target and may run.
+constexpr int64_t kDotTargets = TKERN_DOT_TARGETS | (TKERN_DOT_TARGETS & HWY_AVX3_ZEN4 ? kAmxTarget : 0);
+
+/// Those of kDotTargets that extend the current target and may run.
 TKERN_FN int64_t current_dot_targets() {
   if (current_target() != base_target(TKERN_DOT_TARGETS)) return 0;
-  return allowed_targets.load(std::memory_order_relaxed) & TKERN_DOT_TARGETS;
+  return allowed_targets.load(std::memory_order_relaxed) & kDotTargets;
 }
 
+/// For code of a target with bf16 products.
+TKERN_FN bool uses_amx() { return (allowed_targets.load(std::memory_order_relaxed) & kAmxTarget) != 0; }
+
 TKERN_FN const char* target_name(int64_t target) {
+  if (target == kAmxTarget) return "AVX-512-AMX";
   if (target == HWY_AVX3_ZEN4) return "AVX-512-BF16";
   if (target == HWY_AVX3_DL) return "AVX-512-VNNI";
   if (target == HWY_AVX3) return "AVX-512";
@@ -103,7 +121,7 @@ TKERN_FN const char* target_name(int64_t target) {
 TKERN_FN void serve(const TargetRequest& request) {
   if (request.wanted != nullptr) {
     int64_t chosen = request.wanted[0] == '\0' ? supported_targets() : 0;
-    const int64_t runnable = (supported_targets() & (TKERN_TARGETS | TKERN_DOT_TARGETS)) | current_target();
+    const int64_t runnable = (supported_targets() & (TKERN_TARGETS | kDotTargets)) | current_target();
     for (int64_t left = runnable; left != 0; left &= left - 1) {  // best first
       if (std::strcmp(request.wanted, target_name(left & -left)) == 0) chosen = left;
     }
@@ -112,6 +130,7 @@ TKERN_FN void serve(const TargetRequest& request) {
   }
   const int64_t target = current_target(), all = target | current_dot_targets();
   request.info->name = target_name(all & -all);
+  request.info->amx = (all & kAmxTarget) != 0;
   request.info->lanes = !HWY_ARCH_X86 || target > HWY_AVX2 ? 4 : (target == HWY_AVX2 ? 8 : 16);
 }
 

@@ -159,6 +159,21 @@ HWY_INLINE void fill(float* to, int64_t count, float value) {
   for (int64_t i = 0; i < count; i += kLanes) store(splat(value), to + i);
 }
 
+/// Swaps rows and lanes, in one perfect shuffle for each bit of a lane's number.
+HWY_INLINE void transpose_square(Vec (&rows)[kLanes]) {
+  HWY_UNROLL(4)
+  for (int bit = 1; bit < kLanes; bit *= 2) {
+    Vec shuffled[kLanes];
+    HWY_UNROLL(8)
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
+      shuffled[2 * i] = hn::InterleaveWholeLower(Floats(), rows[i], rows[i + kLanes / 2]);
+      shuffled[2 * i + 1] = hn::InterleaveWholeUpper(Floats(), rows[i], rows[i + kLanes / 2]);
+    }
+    HWY_UNROLL(16)
+    for (int i = 0; i < kLanes; ++i) rows[i] = shuffled[i];
+  }
+}
+
 /// In each 128-bit block, two partial sums of a and two of b, interleaved.
 HWY_INLINE Vec add_pairs(Vec a, Vec b) {
   return hn::Add(hn::InterleaveLower(Floats(), a, b), hn::InterleaveUpper(Floats(), a, b));
