@@ -2,6 +2,7 @@
 
 #include "cuda/blas.h"
 #include "cuda/mirror.h"
+#include "support/backend_rows.h"
 #include "tkern/cuda/checks.h"
 #include "tkern/cuda/layers.cuh"
 
@@ -28,6 +29,12 @@ DeltaNetWeights twin(Mirror& m, const DeltaNetWeights& w) {
 }
 
 }  // namespace
+
+Status linear(const ConstAnyView& x, const ConstAnyView& weight, const AnyView& y,
+              const LinearOptions& options) {
+  Mirror m;
+  return m.finish(cuda::linear(m(x), m(weight), m(y), {m(options.bias)}, test_blas()));
+}
 
 Status gated_mlp(const ConstAnyView& x, const MlpWeights& weights, const AnyView& y,
                  const MlpOptions& options) {

@@ -52,7 +52,7 @@ Status prepare_attention(const ConstAnyView& q, const ConstAnyView& k, const Con
                          const AnyView& q_out, const detail::Pages& k_pages, const detail::Pages& v_pages,
                          const ConstAnyView& slots, const PrepareOptions& options = {});
 
-/// Only the CPU has it; its cases are in tests/cpu.
+/// On CUDA it is cuBLAS, with other limits, so each back end has its own cases.
 Status linear(const ConstAnyView& x, const ConstAnyView& weight, const AnyView& y,
               const LinearOptions& options = {});
 
