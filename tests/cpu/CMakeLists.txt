@@ -8,7 +8,11 @@ list(REMOVE_ITEM cpu_sources main.cc host.cc)
 add_executable(cpu_tests ${cpu_sources})
 target_compile_options(cpu_tests PRIVATE -O0)
 target_link_libraries(cpu_tests PRIVATE tkern_cases tkern_cpu_test_main tkern_warnings)
-add_test(NAME Cpu.CasesOnEverySimdTarget COMMAND cpu_tests --gtest_brief=1)
+foreach(shard 0 1 2 3) # so that they run side by side
+  add_test(NAME Cpu.CasesOnEverySimdTarget.${shard} COMMAND cpu_tests --gtest_brief=1)
+  set_tests_properties(Cpu.CasesOnEverySimdTarget.${shard} PROPERTIES
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+endforeach()
 
 # What CUDA does with key_indices before it attends is plain C++, so its cases run here too.
 add_executable(cuda_round_tests cuda_rounds/backend.cc ../cases/attention_key_indices.cc)

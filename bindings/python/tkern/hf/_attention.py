@@ -14,6 +14,7 @@ from ._tensors import by_token, is_sharded, with_bias, with_whole_rows
 from ._visibility import Visibility
 
 NAME = "tkern"
+PRECISION = "_tkern_precision"  # an attribute of the modules of a model that is patched to be "fast"
 
 
 def _refuse_what_is_missing(dropout: float, others: dict[str, Any]) -> None:
@@ -74,7 +75,8 @@ def attention(
         )
     if sinks is not None and is_sharded(sinks):
         sinks = sinks.to_local()
-    scores: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": sinks}
+    precision = getattr(module, PRECISION, "exact")
+    scores: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": sinks, "precision": precision}
     indices = others.get("indices")
     if _batching.is_batch(others):
         if indices is not None:

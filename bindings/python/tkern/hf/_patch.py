@@ -2,13 +2,13 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from ._attention import NAME
+from ._attention import NAME, PRECISION
 from ._swaps import choose, choose_rotations, install, kernel_of, remove, unfused_modules
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -50,13 +50,16 @@ def _align(module: nn.Module) -> None:
                 each.data = each.data.clone()
 
 
-def patch(model: Model, *, linear: bool | None = None) -> Model:
+def patch(model: Model, *, linear: bool | None = None, precision: Literal["exact", "fast"] = "exact") -> Model:
     """Switches a model to tkern's attention, recurrences, norms, RoPE and activations, and returns it.
 
     Only this instance changes: it gets a copy of its config, and its parameters and hooks stay. A module
     whose code is not recognized is left alone; `report` lists them. `linear` says whether to swap nn.Linear
     on the CPU too; by default, only for a 16-bit type that PyTorch has no fast product for on this CPU.
+    `precision` is that of `tkern.attention`.
     """
+    if precision not in ("exact", "fast"):
+        raise ValueError(f'precision: must be "exact" or "fast", not {precision!r}')
     unpatch(model)
     record = Record(linear, [(each, each._attn_implementation) for each in _take_own_configs(model).values()])
     transformers_model: Any = model
@@ -64,6 +67,8 @@ def patch(model: Model, *, linear: bool | None = None) -> Model:
     for _, module in unfused_modules(model):
         if isinstance(module, PreTrainedModel):
             vars(module)[_RECORD] = record
+        if precision != "exact":
+            vars(module)[PRECISION] = precision
         choice = choose(module, linear)
         if isinstance(choice, tuple):
             install(module, *choice)
@@ -82,5 +87,6 @@ def unpatch(model: Model) -> Model:
         for config, before in record.attention_before if record else ():
             if config._attn_implementation == NAME:
                 config._attn_implementation_internal = before
+        vars(module).pop(PRECISION, None)
         remove(module)
     return model
