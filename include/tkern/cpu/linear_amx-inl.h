@@ -96,7 +96,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void store_transposed(const LinearCall& call, cons
 
 HWY_MAYBE_UNUSED HWY_NOINLINE void multiply_on_amx(const LinearCall& call, IndexRange rows,
                                                    IndexRange outputs) {
-  const AmxScope tiles(true);
+  const AmxScope tiles;
   AmxBuffers buffers;
   const int64_t inputs = call.x.width(), end = outputs.first + outputs.count;
   bool staged = false;  // all of x, which then serves every panel

@@ -50,7 +50,9 @@ def _align(module: nn.Module) -> None:
                 each.data = each.data.clone()
 
 
-def patch(model: Model, *, linear: bool | None = None, precision: Literal["exact", "fast"] = "exact") -> Model:
+def patch(
+    model: Model, *, linear: bool | None = None, precision: Literal["exact", "fast"] = "exact"
+) -> Model:
     """Switches a model to tkern's attention, recurrences, norms, RoPE and activations, and returns it.
 
     Only this instance changes: it gets a copy of its config, and its parameters and hooks stay. A module

@@ -6,12 +6,6 @@
 
 inline constexpr int kPairHeight = 8;
 
-/// The scale without its power of two, which alone may go into q without changing its digits.
-inline float mantissa_of(float scale) {
-  int exponent = 0;
-  return scale == 0.0F ? 1.0F : 2.0F * ::frexpf(scale, &exponent);
-}
-
 HWY_MAYBE_UNUSED HWY_NOINLINE void pack_bf16_queries(const float* panel, int64_t padded, float scale,
                                                      float* packed) {
   const Vec inverse = splat(1.0F / mantissa_of(scale));
@@ -79,25 +73,18 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void score_bf16_panel(const float* tile, int64_t k
   }
 }
 
-/// Rounds halves up, which is quicker. A NaN may be lost, but the row's sum has it.
-HWY_INLINE void round_weight_pairs(const float* weights, int64_t pairs, float* to) {
-  const auto raised = [](const float* from) TKERN_VECTOR_LAMBDA {
-    return hn::BitCast(Floats(), hn::Add(hn::BitCast(Words(), load(from)), hn::Set(Words(), 0x8000U)));
-  };
-  for (int64_t i = 0; i < pairs; ++i, weights += int64_t{2} * kPanelRows, to += kPanelRows) {
-    HWY_UNROLL(2)
-    for (int v = 0; v < kPanelRows; v += kLanes)
-      store(upper_halves(raised(weights + v), raised(weights + kPanelRows + v)), to + v);
-  }
-}
-
 /// After an odd number of keys comes a weight of 0.
 HWY_MAYBE_UNUSED HWY_NOINLINE void mix_bf16_panel(const float* tile, int64_t keys, int64_t dim,
                                                   const float* weights, const float* rescales, float* outputs,
                                                   Prefetcher& prefetcher) {
   const int64_t depth = ceil_div(keys, 2);
   HWY_ALIGN float rounded[kTileKeys / 2 * kPanelRows];
-  round_weight_pairs(weights, depth, rounded);
+  for (int64_t i = 0; i < depth; ++i) {
+    const float* from = weights + 2 * i * kPanelRows;
+    HWY_UNROLL(2)
+    for (int v = 0; v < kPanelRows; v += kLanes)
+      store(weight_pairs(load(from + v), load(from + kPanelRows + v)), rounded + i * kPanelRows + v);
+  }
   PrefetchPass ahead(prefetcher, ceil_div(dim, kPairHeight));
   for (int64_t i = 0; i < dim; i += kPairHeight) {
     ahead.burst();
@@ -110,7 +97,7 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void mix_bf16_panel(const float* tile, int64_t key
 }
 
 #if TKERN_AMX
-#include "tkern/cpu/attention/amx_panel-inl.h"
+#include "tkern/cpu/attention/amx_packing-inl.h"
 #endif
 
 #endif
@@ -127,8 +114,8 @@ void use_bf16_products(Target, Formats<Keys, Values>, [[maybe_unused]] bool fast
     dots.panel = {pack_amx_queries,
                   {pack_amx_keys, copy_amx_keys},
                   {pack_amx_values, copy_amx_values},
-                  score_amx_panel,
-                  mix_amx_panel,
+                  nullptr,
+                  nullptr,
                   true};
     return;
   }

@@ -9,6 +9,9 @@
 #include "tkern/cpu/attention/narrow-inl.h"
 #include "tkern/cpu/attention/wide-inl.h"
 #include "tkern/cpu/attention/invariant-inl.h"
+#if TKERN_AMX && HWY_TARGET <= HWY_AVX3
+#include "tkern/cpu/attention/amx-inl.h"
+#endif
 // clang-format on
 
 /// Online softmax of some rows over the splits of a task, one split after another.
@@ -265,8 +268,12 @@ inline void run_tasks(const Plan& plan, const Codecs& codecs, int thread, int th
       run_task<NarrowKernel>(plan, context);
     } else if (plan.call.chunk_invariant) {
       run_task<InvariantKernel>(plan, context);
+#if TKERN_AMX && HWY_TARGET <= HWY_AVX3
+    } else if (codecs.dots.panel.on_amx) {
+      const AmxScope tiles;
+      run_task<AmxKernel>(plan, context);
+#endif
     } else {
-      const AmxScope tiles(codecs.dots.panel.on_amx);
       run_task<WideKernel>(plan, context);
     }
   }

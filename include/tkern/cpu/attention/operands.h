@@ -47,7 +47,7 @@ struct PanelProducts {
                 Prefetcher&);
   void (*mix)(const float* tile, int64_t keys, int64_t dim, const float* weights, const float* rescales,
               float* outputs, Prefetcher&);
-  bool on_amx;
+  bool on_amx;  ///< Then the products are AmxKernel's own.
 };
 
 /// The products of a call on bytes or on bf16, and the formats of the tiles that they take.

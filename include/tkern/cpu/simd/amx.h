@@ -37,15 +37,13 @@ TKERN_FN bool request_amx() {
 /// Shapes this thread's tiles, and gives the host its own shapes back: ggml sets them only once.
 class AmxScope {
  public:
-  TKERN_HOST_MEMBER explicit AmxScope(bool wanted) : wanted_(wanted) {
+  TKERN_HOST_MEMBER AmxScope() {
     static constexpr Shapes kWhole = {1, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
-    if (wanted_) asm volatile("sttilecfg %0\n\tldtilecfg %1" : "=m"(before_) : "m"(kWhole));
+    asm volatile("sttilecfg %0\n\tldtilecfg %1" : "=m"(before_) : "m"(kWhole));
   }
   AmxScope(const AmxScope&) = delete;
   AmxScope& operator=(const AmxScope&) = delete;
-  TKERN_HOST_MEMBER ~AmxScope() {
-    if (wanted_) asm volatile("ldtilecfg %0" : : "m"(before_));
-  }
+  TKERN_HOST_MEMBER ~AmxScope() { asm volatile("ldtilecfg %0" : : "m"(before_)); }
 
  private:
   struct alignas(64) Shapes {
@@ -55,7 +53,6 @@ class AmxScope {
   };
 
   Shapes before_{};
-  bool wanted_;
 };
 
 template <int Tile>
@@ -107,12 +104,6 @@ struct BlockSums {
     store_tile<2>(to + kLowerHalf, kRowBytes);
     if (wide) store_tile<3>(to + kLowerHalf + kTileSide, kRowBytes);
   }
-};
-
-#else
-
-struct AmxScope {
-  TKERN_HOST_MEMBER explicit AmxScope(bool /*wanted*/) {}
 };
 
 #endif

@@ -102,6 +102,12 @@ HWY_INLINE Vec add_bf16_products(Vec a, Vec b, Vec sum) {
   return hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(halves, a), hn::BitCast(halves, b), sum, other);
 }
 
+/// The pairs of two vectors whose numbers are bf16 already.
+HWY_INLINE Vec upper_halves(Vec low, Vec high) {
+  return hn::BitCast(Floats(), hn::OrAnd(hn::ShiftRight<16>(hn::BitCast(Words(), low)),
+                                         hn::BitCast(Words(), high), hn::Set(Words(), 0xFFFF0000U)));
+}
+
 #if HWY_NATIVE_DOT_BF16
 
 /// A vector of a bf16 row from element `first` on, with zeros from `end` on.
@@ -109,12 +115,6 @@ HWY_INLINE Vec load_pairs(const Byte* row, int64_t first, int64_t end) {
   const hn::Repartition<uint16_t, Floats> halves;
   return hn::BitCast(Floats(),
                      hn::LoadN(halves, as<uint16_t>(row) + first, static_cast<size_t>(end - first)));
-}
-
-/// The pairs of two vectors whose numbers are bf16 already.
-HWY_INLINE Vec upper_halves(Vec low, Vec high) {
-  return hn::BitCast(Floats(), hn::OrAnd(hn::ShiftRight<16>(hn::BitCast(Words(), low)),
-                                         hn::BitCast(Words(), high), hn::Set(Words(), 0xFFFF0000U)));
 }
 
 /// The pairs of the bf16 numbers nearest to two vectors.

@@ -1,7 +1,5 @@
-// The wide kernel's products on AMX, with q, K, V and the weights rounded to bf16. A pair of K or q has two
-// channels in a row, and a pair of V or of weights two keys.
-
-static_assert(kPanelRows == kBlockSide && kTileKeys % kBlockSide == 0 && kGroupSize == kBlockSide);
+// Rounds q, K and V to bf16 and lays them out as the tiles of amx-inl.h. A pair of K or q has two channels in
+// a row, and a pair of V two keys.
 
 HWY_MAYBE_UNUSED HWY_NOINLINE void pack_amx_queries(const float* panel, int64_t padded, float scale,
                                                     float* packed) {
@@ -71,60 +69,4 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void copy_amx_values(const TileRows& values, float
       }
     }
   }
-}
-
-HWY_MAYBE_UNUSED HWY_NOINLINE void score_amx_panel(const float* tile, int64_t keys, int64_t dim,
-                                                   const float* packed, float scale, float* scores,
-                                                   Prefetcher& prefetcher) {
-  const int64_t stride = tile_stride(dim);
-  const BlockSums sums;
-  PrefetchPass ahead(prefetcher, ceil_div(keys, kBlockSide));
-  for (int64_t j = 0; j < keys; j += kBlockSide) {
-    BlockSums::clear();
-    const float* const upper = tile + j * stride;
-    for (int64_t i = 0; i < padded_dim(dim) / 2; i += kTileSide)
-      sums.add(upper + i, upper + kTileSide * stride + i, 4 * stride, packed + i * kPanelRows);
-    ahead.burst();
-    sums.store(scores + j * kPanelRows);
-  }
-  const float factor = mantissa_of(scale);
-  if (factor == 1.0F) return;
-  HWY_UNROLL(4)
-  for (int64_t at = 0; at < keys * kPanelRows; at += kLanes)
-    store(hn::Mul(load(scores + at), splat(factor)), scores + at);
-}
-
-/// After an odd number of keys comes a weight of 0.
-HWY_MAYBE_UNUSED HWY_NOINLINE void mix_amx_panel(const float* tile, int64_t keys, int64_t dim,
-                                                 const float* weights, const float* rescales, float* outputs,
-                                                 Prefetcher& prefetcher) {
-  constexpr int64_t kSums = kBlockSide * kPanelRows;
-  const int64_t stride = tile_stride(dim), pairs = ceil_div(keys, 2);
-  HWY_ALIGN float rounded[kTileKeys / 2 * kPanelRows];
-  round_weight_pairs(weights, pairs, rounded);
-  fill(rounded + pairs * kPanelRows, (round_up(pairs, kTileSide) - pairs) * kPanelRows, 0.0F);
-
-  const BlockSums sums;
-  HWY_ALIGN float added[kSums];
-  const Vec factors[] = {load(rescales), load(rescales + kLanes)};
-  const auto add_to_outputs = [&](float* out) TKERN_VECTOR_LAMBDA {
-    for (int64_t first = 0; first < kSums; first += int64_t{8} * kPanelRows) {
-      for_panel_vectors<8>([&](int64_t h, int64_t v) TKERN_VECTOR_LAMBDA {
-        const int64_t at = first + h * kPanelRows + v * kLanes;
-        store(hn::MulAdd(load(out + at), factors[v], load(added + at)), out + at);
-      });
-    }
-  };
-  PrefetchPass ahead(prefetcher, ceil_div(dim, kBlockSide));
-  for (int64_t i = 0; i < dim; i += kBlockSide, outputs += kSums) {
-    BlockSums::clear();
-    for (int64_t p = 0; p < pairs; p += kTileSide) {
-      const float* const upper = tile + 2 * p * stride + i;
-      sums.add(upper, upper + kTileSide, 4 * stride, rounded + p * kPanelRows);
-    }
-    ahead.burst();
-    if (i > 0) add_to_outputs(outputs - kSums);  // while the tiles multiply
-    sums.store(added);
-  }
-  add_to_outputs(outputs - kSums);
 }
