@@ -217,8 +217,11 @@ extern "C" bool tkern_ggml_work_size(int threads, const ggml_tensor* node, size_
   return true;
 }
 
-/// ggml's own accelerators come first, since they may have repacked a node's weights.
+/// ggml's own accelerators come first wherever they may have repacked a node's weights.
 extern "C" bool tkern_ggml_compute_forward(ggml_compute_params* params, ggml_tensor* node) {
+  if (is_fast_projection(*node) && !wants_reference(*params) && has_unpacked_amx_weights(*node) &&
+      is_served(*params, *node, multiply(*params, *node)))
+    return true;
   if (ggml_cpu_extra_compute_forward(params, node)) return true;
   if (wants_reference(*params)) return false;
   if (is_attention(*node)) return is_served(*params, *node, attend(*params, *node));

@@ -1,6 +1,13 @@
 #include "linear_node.h"
 
+#include <ggml-alloc.h>
+#include <ggml-backend.h>
+
 #include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <string_view>
+#include <vector>
 
 #include "tensors.h"
 #include "tkern/linear.h"
@@ -10,7 +17,32 @@ namespace {
 
 AnyView weight_of(const ggml_tensor& node) { return entry(entry(view_of(*node.src[0]), 0), 0); }
 
+/// Stores a matrix there and looks, since another ggml may repack it.
+bool stores_f16_unchanged(ggml_backend_buffer_type_t type) {
+  constexpr int64_t kSide = 128;
+  std::vector<uint16_t> values(kSide * kSide);
+  std::iota(values.begin(), values.end(), uint16_t{0});
+  ggml_context* context = ggml_init({ggml_tensor_overhead(), nullptr, /*no_alloc=*/true});
+  ggml_tensor* matrix = ggml_new_tensor_2d(context, GGML_TYPE_F16, kSide, kSide);
+  ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors_from_buft(context, type);
+  if (buffer != nullptr) ggml_backend_tensor_set(matrix, values.data(), 0, ggml_nbytes(matrix));
+  const bool unchanged =
+      buffer != nullptr && std::memcmp(matrix->data, values.data(), ggml_nbytes(matrix)) == 0;
+  ggml_backend_buffer_free(buffer);
+  ggml_free(context);
+  return unchanged;
+}
+
 }  // namespace
+
+bool has_unpacked_amx_weights(const ggml_tensor& node) {
+  const ggml_tensor& weight = *node.src[0];
+  if (weight.type != GGML_TYPE_F16 || weight.buffer == nullptr) return false;
+  ggml_backend_buffer_type_t type = ggml_backend_buffer_get_type(weight.buffer);
+  if (std::string_view(ggml_backend_buft_name(type)) != "AMX") return false;
+  static const bool kUnchanged = stores_f16_unchanged(type);
+  return kUnchanged;
+}
 
 bool is_projection(const ggml_tensor& node) {
   const ggml_tensor &weight = *node.src[0], &x = *node.src[1];

@@ -1,4 +1,4 @@
-// A ggml_mul_mat node on unquantized weights as calls of tkern::linear. It needs only ggml's public header.
+// A ggml_mul_mat node on unquantized weights as calls of tkern::linear. It needs only ggml's public headers.
 #pragma once
 
 #include <ggml.h>
@@ -12,6 +12,9 @@ namespace tkern::llama_cpp {
 
 /// Whether a node multiplies f32 rows by one matrix of floats. The functions below need one that does.
 bool is_projection(const ggml_tensor& node);
+
+/// Whether the weights are f16 that ggml keeps for its AMX code but has left as they were.
+bool has_unpacked_amx_weights(const ggml_tensor& node);
 
 /// Computes the node on the executor's threads.
 Status project(const ggml_tensor& node, const Executor& executor);
