@@ -126,6 +126,7 @@ check_aarch64() {
   emulator=(qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu)
   CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.28 use_highway 1.3-aarch64
   run_first_program -std=c++17
+  emulator[2]=max # with dot products, so that both targets run
   run_suite aarch64 "${cross[@]}" -DTKERN_BUILD_BENCHMARKS=OFF
 }
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..sdpa._speed import HAS_MATRIX_INSTRUCTIONS, PREFILL_QUERIES, is_hopper
+from ..sdpa._speed import PREFILL_QUERIES, PYTORCH_LEADS_CPU_PREFILL, is_hopper
 from ._deferred import value_of
 from ._tensors import with_bias
 from ._visibility import Visibility
@@ -30,7 +30,7 @@ def is_faster(
         if is_hopper(query.device):
             return has_bias and query.dtype != torch.float32
         return has_array or query.dtype == torch.float32
-    return bool(HAS_MATRIX_INSTRUCTIONS.get(query.dtype)) and key.shape[3] == value.shape[3]
+    return bool(PYTORCH_LEADS_CPU_PREFILL.get(query.dtype)) and key.shape[3] == value.shape[3]
 
 
 def attend(

@@ -3,14 +3,20 @@
 import torch
 from torch import Tensor
 
+import tkern
+
 # From this many queries on, matrix products decide the time. Below it, reading K and V does.
 PREFILL_QUERIES = 32
 
 _CPU = torch.cpu.get_capabilities()
-HAS_MATRIX_INSTRUCTIONS = {
+_HAS_MATRIX_INSTRUCTIONS = {
     torch.bfloat16: any(_CPU.get(name) for name in ("amx_bf16", "avx512_bf16", "bf16")),
     torch.float16: bool(_CPU.get("amx_fp16")),
 }
+# Of tkern's own bf16 products, only those on AMX have been timed against PyTorch's.
+PYTORCH_LEADS_CPU_PREFILL = _HAS_MATRIX_INSTRUCTIONS | (
+    {torch.bfloat16: False} if tkern.simd_target() == "AVX-512-AMX" else {}
+)
 
 
 def is_hopper(device: torch.device) -> bool:
@@ -23,13 +29,14 @@ def _is_bias(query: Tensor, mask: Tensor | None) -> bool:
 
 
 def _is_faster_on_the_cpu(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
-    queries, keys, is_f32 = query.shape[2], key.shape[2], query.dtype == torch.float32
+    queries, keys = query.shape[2], key.shape[2]
+    is_native = _HAS_MATRIX_INSTRUCTIONS.get(query.dtype, query.dtype == torch.float32)
     products = query.numel() * keys
-    if queries < PREFILL_QUERIES:  # PyTorch is quick on f32 that stays in the cache.
-        return products // max(queries, 1) < (1 << 20 if is_f32 else 1 << 17)
-    if HAS_MATRIX_INSTRUCTIONS.get(query.dtype) or products < 1 << 21:
+    if queries < PREFILL_QUERIES:  # In the cache, PyTorch is quick on a type that the CPU multiplies.
+        return products // max(queries, 1) < (1 << 20 if is_native else 1 << 17)
+    if PYTORCH_LEADS_CPU_PREFILL.get(query.dtype) or products < 1 << 21:
         return True
-    return _is_bias(query, mask) or (is_f32 and min(queries, 2 * keys) < 128)
+    return _is_bias(query, mask) or (is_native and min(queries, 2 * keys) < 128)
 
 
 def _is_faster_on_cuda(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
