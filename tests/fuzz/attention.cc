@@ -66,8 +66,7 @@ struct Attention {
               : call.output(call.float_format(), with_width(heads.value_dim));
     draw_scalar_options();
     if (call.flag())
-      options->mask =
-          call.input(call.mask_format(), call.flag() ? with_width(call.flag() ? keys : 1) : Shape{keys});
+      options->mask = call.mask(call.flag() ? with_width(call.flag() ? keys : 1) : Shape{keys});
     if (call.damage()) options->mask_cache = call.output(TKERN_I32, {call.size(5000)});
     if (blocks < 0 ? call.flag() : call.damage())
       options->tree_mask = call.input(TKERN_BOOLEAN, {dense ? rows[2] : rows[0], call.integer(70)});

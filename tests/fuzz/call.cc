@@ -6,6 +6,7 @@
 #include <cstring>
 #include <random>
 #include <string_view>
+#include <utility>
 
 #include "footprint.h"
 #include "tally.h"
@@ -190,6 +191,16 @@ tkern_view Call::array(int32_t format, const Shape& shape, Use use) {
     const tkern_view slice = tkern_slice(view, axis, first, integer(between(0, 33)));
     if (has_memory(view)) view = slice;  // A malformed view's slice may be well formed, and have none.
   }
+  return view;
+}
+
+tkern_view Call::mask(const Shape& shape) {
+  tkern_view view = input(mask_format(), shape);
+  if (view.rank < 1 || view.rank > 4 || view.strides[view.rank - 1] != 0) return view;
+  int64_t& keys = view.extents[view.rank - 1];
+  const int64_t claimed = std::exchange(keys, std::min<int64_t>(keys, 1));
+  give_memory(view, Use::input);
+  keys = claimed;
   return view;
 }
 

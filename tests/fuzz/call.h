@@ -49,6 +49,8 @@ class Call {
   /// An output like `source`, or `source` itself.
   tkern_view output_or_in_place(const tkern_view& source, int32_t format, const Shape& shape);
   tkern_view array(int32_t format, const Shape& shape, Use use);
+  /// Unlike other arrays it may repeat along its last axis, and then has memory for one entry of each row.
+  tkern_view mask(const Shape& shape);
   /// One f32 for each row, so that even its last axis may have any stride.
   tkern_view row_values(const Shape& shape, Use use);
   /// `values` in row-major order, as i32 or i64.

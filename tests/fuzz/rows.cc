@@ -109,7 +109,7 @@ void softmax(Call& call) {
   options->causal = call.flag();
   Shape mask(shape.begin() + call.between(0, std::ssize(shape) - 1), shape.end());
   if (mask.size() > 1 && call.flag()) mask[0] = 1;
-  if (call.flag()) options->mask = call.input(call.mask_format(), mask);
+  if (call.flag()) options->mask = call.mask(mask);
   const tkern_view scores = call.input(format, shape);
   const tkern_view y = call.output_or_in_place(scores, format, shape);
   const tkern_executor* executor = any_executor(call);
