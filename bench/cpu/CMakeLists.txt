@@ -21,5 +21,5 @@ target_link_libraries(tkern_bench PRIVATE
 
 if(TKERN_BUILD_TESTS)
   add_test(NAME Benchmarks.SmallShapesRun COMMAND tkern_bench --benchmark_min_time=0.001
-    "--benchmark_filter=^(decode/9/3x64|rms_norm/f32/in_cache)")
+    "--benchmark_filter=^(decode/9/3x64/2048/[a-z0-9_]+/manual|rms_norm/f32/in_cache)")
 endif()

@@ -183,7 +183,9 @@ def check(name, dtype, device):
     torch.manual_seed(0)
     kernel, shapes = CALLS[name]
     inputs = [torch.randn(shape).to(dtype) for shape in shapes]
-    tensor_cores = device == "cuda" and dtype != torch.float32 and shapes in (PAGED, DENSE, RAGGED)
+    bf16_products = dtype == torch.bfloat16 and tkern.simd_target().endswith(("BF16", "AMX"))
+    tensor_cores = dtype != torch.float32 if device == "cuda" else bf16_products
+    tensor_cores &= shapes in (PAGED, DENSE, RAGGED)
     tensor_cores &= name != "decode_step"
     actual = kernel(*[each.to(device) for each in inputs])
     exact = getattr(Plain(), name)(*[each.double() for each in inputs])
