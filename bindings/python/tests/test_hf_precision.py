@@ -33,7 +33,7 @@ def test_fast_precision_adds_little_divergence():
         pytest.skip("this target stays exact")
     model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
     tokens = AutoTokenizer.from_pretrained(NAME)(" ".join(topics["objects"].split()), return_tensors="pt")
-    for divergence in divergences(model, "q8_0", tokens.input_ids[:, :224], steps=16):
+    for divergence in divergences(model, "q8_0", tokens.input_ids[:, :320], steps=64):
         assert 1e-6 < divergence < 0.002
 
 

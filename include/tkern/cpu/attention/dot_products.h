@@ -25,7 +25,7 @@ TKERN_FN DotProducts dot_products_for(const AttentionCall& call) {
   DotProducts dots{};
   const bool fast = call.precision == Precision::fast;
   if (fast) {
-    dots = with_dot_target<TKERN_BYTE_DOT_TARGET, Own>(
+    dots = with_dot_target<TKERN_BYTE_DOT_TARGET, Own, kByteDotCpu>(
         [](auto target) { return byte_products(target, Formats<Keys, Values>{}); });
   }
   if (fast || call.q.format == Format::bf16) {

@@ -98,7 +98,11 @@ TKERN_FN constexpr int64_t base_target(int64_t dot_target) {
   return dot_target == HWY_NEON_BF16 ? HWY_NEON_WITHOUT_AES : HWY_AVX3;
 }
 
-constexpr int64_t kDotTargets = TKERN_DOT_TARGETS | (TKERN_DOT_TARGETS & HWY_AVX3_ZEN4 ? kAmxTarget : 0);
+/// What a CPU needs to run the loops on bytes.
+constexpr int64_t kByteDotCpu =
+    HWY_ARCH_X86 && TKERN_BYTE_DOT_TARGET != 0 ? HWY_AVX3_DL : TKERN_BYTE_DOT_TARGET;
+constexpr int64_t kDotTargets =
+    kByteDotCpu | TKERN_BF16_DOT_TARGET | (TKERN_BF16_DOT_TARGET == HWY_AVX3_ZEN4 ? kAmxTarget : 0);
 
 /// Those of kDotTargets that extend the current target and may run.
 TKERN_FN int64_t current_dot_targets() {

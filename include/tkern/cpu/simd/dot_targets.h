@@ -25,11 +25,12 @@
 #ifndef TKERN_PRECOMPILED
 namespace tkern::detail::cpu {
 
-/// Calls `choose` with the tag of target `Dot` if that extends `Own` and may run, or else with that of `Own`.
-template <int64_t Dot, int64_t Own, class Choose>
+/// Calls `choose` with the tag of target `Dot` if that extends `Own` and target `Cpu` may run, or else with
+/// that of `Own`.
+template <int64_t Dot, int64_t Own, int64_t Cpu = Dot, class Choose>
 TKERN_FN auto with_dot_target(const Choose& choose) {
   if constexpr (Dot != 0 && Own == base_target(Dot)) {
-    if (current_dot_targets() & Dot) return choose(typename TargetOf<Dot>::Type{});
+    if (current_dot_targets() & Cpu) return choose(typename TargetOf<Dot>::Type{});
   }
   return choose(typename TargetOf<Own>::Type{});
 }

@@ -70,7 +70,7 @@
 
 // An unused scalar pass makes one or three passes over Highway an even number.
 #if defined(TKERN_INCLUDING_HIGHWAY) && TKERN_KERNEL_TARGETS != (HWY_AVX3 | HWY_AVX2) && \
-    TKERN_KERNEL_TARGETS != (HWY_AVX2 | HWY_SSE2) && TKERN_KERNEL_TARGETS != (HWY_AVX3_ZEN4 | HWY_AVX3_DL)
+    TKERN_KERNEL_TARGETS != (HWY_AVX2 | HWY_SSE2)
 #undef HWY_TARGET
 #define HWY_TARGET HWY_SCALAR
 #if TKERN_KERNEL_TARGETS == TKERN_TARGETS

@@ -52,8 +52,10 @@
 
 // The targets that add dot products of bytes and of bf16 to the best of those, or 0. See dot_targets.h.
 #if !defined(TKERN_HIGHWAY_STATIC) && (TKERN_TARGETS & HWY_AVX3)
-#define TKERN_BYTE_DOT_TARGET HWY_ENABLED(HWY_AVX3_DL)
 #define TKERN_BF16_DOT_TARGET HWY_ENABLED(HWY_AVX3_ZEN4)
+// Each target costs a pass over Highway. The loops on bytes use no bf16 instruction, so they can share that
+// target's and still run on any CPU with VNNI.
+#define TKERN_BYTE_DOT_TARGET (TKERN_BF16_DOT_TARGET != 0 ? HWY_AVX3_ZEN4 : HWY_ENABLED(HWY_AVX3_DL))
 #elif !defined(TKERN_HIGHWAY_STATIC) && HWY_ARCH_ARM_A64 && HWY_HAVE_RUNTIME_DISPATCH
 #define TKERN_BYTE_DOT_TARGET HWY_ENABLED(HWY_NEON_BF16)
 #define TKERN_BF16_DOT_TARGET HWY_ENABLED(HWY_NEON_BF16)
