@@ -1,17 +1,18 @@
 // Dot products of the four bytes or two bf16 numbers that fill a 32-bit lane.
 
-// Whether this target has an instruction for four bytes, and whether it multiplies bytes at all.
+// Whether a target has an instruction for four bytes, and whether it multiplies bytes at all. Later files
+// expand these for each of their own targets. Highway follows Arm's compiler flags from 1.4 on.
 #undef TKERN_BYTE_DOT
 #undef TKERN_BYTE_PRODUCTS
 #if HWY_ARCH_X86
 #define TKERN_BYTE_DOT (HWY_TARGET <= HWY_AVX3_DL)
 #define TKERN_BYTE_PRODUCTS (HWY_TARGET <= HWY_AVX2)
-#elif HWY_ARCH_ARM_A64 && (HWY_TARGET == HWY_NEON_BF16 || defined(__ARM_FEATURE_DOTPROD))
+#elif HWY_ARCH_ARM_A64 && defined(__ARM_FEATURE_DOTPROD) && HWY_MINOR >= 4
 #define TKERN_BYTE_DOT 1
 #define TKERN_BYTE_PRODUCTS 1
 #else
-#define TKERN_BYTE_DOT 0
-#define TKERN_BYTE_PRODUCTS 0
+#define TKERN_BYTE_DOT (HWY_TARGET == HWY_NEON_BF16)
+#define TKERN_BYTE_PRODUCTS TKERN_BYTE_DOT
 #endif
 
 #if TKERN_BYTE_PRODUCTS
@@ -29,6 +30,10 @@ template <class D>
 struct QuadSums {
   using Quads = hn::Vec<D>;
   Quads total, run;
+
+  // Written out, since implicit constructors are not compiled for the target.
+  HWY_INLINE QuadSums() : QuadSums(hn::Zero(D()), hn::Zero(D())) {}
+  HWY_INLINE QuadSums(Quads first_total, Quads first_run) : total(first_total), run(first_run) {}
 
   HWY_INLINE void add_alone(Quads first, Quads second) { add<1>(0, first, second); }
 
