@@ -4,8 +4,9 @@
 // A quad of K or q has four channels of a group that lie kGroupLanes apart, and a quad of V or of weights has
 // four keys in a row. Quads are kept in arrays of floats.
 
-/// Broadcasts for each panel load. A sum takes two registers if it runs in 16 bits.
-inline constexpr int kQuadHeight = !kShortSums ? 8 : (kRegisters == 16 ? 3 : 4);
+/// Broadcasts for each panel load. A sum takes two registers if it runs in 16 bits, and on Arm each
+/// broadcast takes one.
+inline constexpr int kQuadHeight = HWY_ARCH_X86 && !kShortSums ? 8 : (kRegisters == 16 ? 3 : 4);
 
 /// A packed group of K is eight quads and a scale. One of q is eight quads, a unit and an offset, each for
 /// all the rows of a panel.
