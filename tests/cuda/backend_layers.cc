@@ -63,7 +63,8 @@ Status decoder_layer(const ConstAnyView& x, const DecoderWeights& weights, const
 Status delta_net_layer(const ConstAnyView& x, const DeltaNetWeights& weights, const DeltaNetStates& states,
                        const StateBatch& batch, const AnyView& y, const DeltaNetLimits& limits,
                        const DeltaNetOptions& options) {
-  TKERN_TRY(cuda::check_state_batch(batch, x.extents[0], states.recurrent.extents[0]));
+  if (states.recurrent.rank == 4)  // or else it has no slots to check against
+    TKERN_TRY(cuda::check_state_batch(batch, x.extents[0], states.recurrent.extents[0]));
   Mirror m;
   return m.finish(cuda::delta_net_layer(m(x), twin(m, weights), {m(states.conv), m(states.recurrent)},
                                         m(batch), m(y), m.scratch(cuda::delta_net_scratch_bytes(limits)),

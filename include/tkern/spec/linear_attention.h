@@ -60,20 +60,27 @@ struct LinearAttentionCall {
   }
 };
 
+TKERN_SHARED_FN float decay_at_rate(float log_rate, float biased) {
+  return -::expf(log_rate) * (biased > 20.0F ? biased : ::log1pf(::expf(biased)));
+}
+
 /// The logarithm of a head's decay. It must not be per channel.
 TKERN_SHARED_FN float head_decay(const LinearAttentionCall& call, int64_t token, int64_t head) {
   if (!call.decay.present()) return 0.0F;
   const float given = float_at(call.decay.row(0, 0, token), call.decay.format, head);
   if (!call.log_rate.present()) return given;
-  const float x = given + (call.decay_bias.present() ? float_at(call.decay_bias, head) : 0.0F);
-  return -::expf(float_at(call.log_rate, head)) * (x > 20.0F ? x : ::log1pf(::expf(x)));
+  return decay_at_rate(float_at(call.log_rate, head),
+                       given + (call.decay_bias.present() ? float_at(call.decay_bias, head) : 0.0F));
+}
+
+TKERN_SHARED_FN float beta_from(const LinearAttentionCall& call, float given) {
+  return call.sigmoid_beta ? 1.0F / (1.0F + ::expf(-given)) : given;
 }
 
 /// 1 if there is no delta step.
 TKERN_SHARED_FN float beta_of(const LinearAttentionCall& call, int64_t token, int64_t head) {
-  if (!call.beta.present()) return 1.0F;
-  const float given = float_at(call.beta.row(0, 0, token), call.beta.format, head);
-  return call.sigmoid_beta ? 1.0F / (1.0F + ::expf(-given)) : given;
+  return call.beta.present() ? beta_from(call, float_at(call.beta.row(0, 0, token), call.beta.format, head))
+                             : 1.0F;
 }
 
 /// One head's state, as rows of the layout that the call has.

@@ -44,17 +44,6 @@ TKERN_SHARED_FN StateSequence state_sequence(const StateTables& tables, int64_t 
           tables.slots.present() ? index_at(tables.slots, s) : s};
 }
 
-/// The last sequence that starts at or before `token`. There must be a sequence.
-TKERN_SHARED_FN StateSequence sequence_of_token(const StateTables& tables, int64_t token) {
-  if (!tables.query_starts.present()) return state_sequence(tables, token);
-  int64_t low = 0;
-  for (int64_t high = tables.sequences; high - low > 1;) {
-    const int64_t middle = (low + high) / 2;
-    (tables.first_token(middle) <= token ? low : high) = middle;
-  }
-  return state_sequence(tables, low);
-}
-
 /// The first of a sequence's tokens that may have a snapshot.
 TKERN_SHARED_FN int64_t first_snapshot(const StateTables& tables, const StateSequence& sequence) {
   return max_of(sequence.length - tables.snapshots(), 0);

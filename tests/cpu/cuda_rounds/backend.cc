@@ -79,6 +79,23 @@ void convert_value(const KvRows& from, int channel, float fp8_scale, Byte* to, F
   write_as(to, format == Format::f16 ? to_f16(value).bits : to_bf16(value).bits);
 }
 
+void copy_rows(const SelectionRound& round, bool values) {
+  const Tensor& copy = values ? round.v : round.k;
+  const auto bytes = static_cast<size_t>(row_bytes(copy.format, copy.width()));
+  for (uint32_t item = 0; item < rows_to_copy(round); ++item) {
+    const RowCopy row = row_to_copy(round, values, item);
+    if (row.to == nullptr) continue;
+    if (row.from.data == nullptr) {
+      std::memset(row.to, 0, bytes);
+    } else if (row.from.format == copy.format) {
+      std::memcpy(row.to, row.from.data, bytes);
+    } else {
+      for (int channel = 0; channel < copy.width(); ++channel)
+        convert_value(row.from, channel, row.fp8_scale, row.to, copy.format);
+    }
+  }
+}
+
 struct HostRounds : seam::Cpu {
   using Cpu::run;
 
@@ -94,10 +111,8 @@ struct HostRounds : seam::Cpu {
                           [&](const SelectionRound& round, const AttentionRequest& plain) -> Status {
                             std::memset(work.scratch.data, 0xFF, work.scratch.bytes - plain.scratch.bytes);
                             sort_keys(round);
-                            for (uint32_t item = 0; round.copies && item < keys_to_copy(round); ++item) {
-                              for (int lane = 0; lane < kCopyLanes; ++lane)
-                                copy_key(round, item, lane, convert_value);
-                            }
+                            for (int side = 0; round.copies && side < sides_to_copy(round); ++side)
+                              copy_rows(round, side != 0);
                             Route route;
                             TKERN_TRY(route_attention(plain, {132, true}, route));
                             // The kernels that attend may use all that the round leaves.

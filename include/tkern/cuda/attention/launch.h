@@ -17,17 +17,41 @@
 namespace tkern::detail::gpu {
 
 template <FormatSet Queries>
-TKERN_FN Status run_route(const AttentionRequest& request, const Device& device, cudaStream_t stream) {
-  Route route;
-  TKERN_TRY(route_attention(request, device, route));
+TKERN_FN Status run_tasks(const Route& route, cudaStream_t stream) {
   TKERN_TRY(run<Queries>(DecodeSetup{route.decode}, stream));
   // The kernel that most likely has less to do goes second, and starts on the multiprocessors that fall idle.
   const bool prefills = route.prefill.kernel != PrefillKernel::none;
-  if (!route.decode.beside_prefill) TKERN_TRY(run<Queries>(route.decode, stream));
-  if (prefills) TKERN_TRY(run<Queries>(route.prefill, stream));
-  if (route.decode.beside_prefill) TKERN_TRY(run<Queries>(route.decode, stream));
+  if (prefills && !route.prefill.beside_decode) TKERN_TRY(run<Queries>(route.prefill, stream));
+  TKERN_TRY(run<Queries>(route.decode, stream));
+  return route.prefill.beside_decode ? run<Queries>(route.prefill, stream) : Status{};
+}
+
+template <FormatSet Queries>
+TKERN_FN Status run_merges(const Route& route, cudaStream_t stream) {
   TKERN_TRY(run<Queries>(DecodeMerge{route.decode}, stream));
-  return prefills ? run<Queries>(PrefillMerge{route.prefill}, stream) : Status{};
+  return route.prefill.kernel != PrefillKernel::none ? run<Queries>(PrefillMerge{route.prefill}, stream)
+                                                     : Status{};
+}
+
+template <FormatSet Queries>
+TKERN_FN Status run_route(const AttentionRequest& request, const Device& device, cudaStream_t stream) {
+  Route route;
+  TKERN_TRY(route_attention(request, device, route));
+  TKERN_TRY(run_tasks<Queries>(route, stream));
+  return run_merges<Queries>(route, stream);
+}
+
+/// The sequences' own keys do not wait for the prefix, unless a kernel has to count their tasks first.
+template <FormatSet Queries>
+TKERN_FN Status run_prefix_route(const PrefixRoute& prefix, const Device& device, cudaStream_t stream) {
+  Route groups, rests;
+  TKERN_TRY(route_attention(prefix.groups, device, groups));
+  TKERN_TRY(route_attention(prefix.rests, device, rests));
+  if (rests.decode.queue.starts == nullptr) rests.decode.beside_prefill = true;
+  TKERN_TRY(run<Queries>(prefix.tables, stream));
+  for (const Route* route : {&groups, &rests}) TKERN_TRY(run_tasks<Queries>(*route, stream));
+  for (const Route* route : {&groups, &rests}) TKERN_TRY(run_merges<Queries>(*route, stream));
+  return run<Queries>(merge_of(prefix), stream);
 }
 
 /// Tests pass a `device` that lacks what the real one has, to run the kernels of older GPUs.
@@ -43,10 +67,7 @@ TKERN_FN Status run_attention_on(const Device& device, const AttentionRequest& r
   }
   PrefixRoute prefix;
   if (!route_prefix(request, device, prefix)) return run_route<Queries>(request, device, stream);
-  TKERN_TRY(run<Queries>(prefix.tables, stream));
-  TKERN_TRY(run_route<Queries>(prefix.groups, device, stream));
-  TKERN_TRY(run_route<Queries>(prefix.rests, device, stream));
-  return run<Queries>(merge_of(prefix), stream);
+  return run_prefix_route<Queries>(prefix, device, stream);
 }
 
 template <FormatSet Queries>

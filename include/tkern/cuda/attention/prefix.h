@@ -99,7 +99,9 @@ TKERN_FN bool route_prefix(const AttentionRequest& request, const Device& device
   if (scratch.data == nullptr || bytes > scratch.bytes / 2 || scratch.bytes < kLeastHalfBytes * 2)
     return false;
   lay_out_prefix(take_front(scratch, bytes), request.call, route);
-  route.groups.scratch = route.rests.scratch = scratch;
+  const size_t half = scratch.bytes / (2 * kCounterBytes) * kCounterBytes;
+  route.rests.scratch = {take_front(scratch, half), half};
+  route.groups.scratch = scratch;
   return true;
 }
 

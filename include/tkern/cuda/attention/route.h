@@ -135,6 +135,7 @@ TKERN_FN Status route_attention(const AttentionRequest& request, const Device& d
   if (decode.leaves_prefill && !route.prefill.beside_decode) {
     plan_digest(scratch, route.prefill);
     plan_staging(scratch, route.prefill);
+    route.prefill.is_step = !request.of_groups && is_latent_step(route.prefill);
   }
   return {};
 }

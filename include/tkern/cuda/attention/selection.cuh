@@ -42,35 +42,99 @@ struct SortingBlock {
   }
 };
 
+TKERN_DEVICE_FN void prefetch_indices(const SelectionRound& round) {
+  const Tensor& indices = round.call.key_indices;
+  const int64_t offset = threadIdx.x * 128;
+  if (offset >= indices.width() * stride_unit(indices.format)) return;
+  const auto number = static_cast<uint32_t>(round.first_token + blockIdx.x),
+             tokens = static_cast<uint32_t>(round.call.q.extents[2]);
+  prefetch_to_l2(indices.row(number / tokens, round.first_head, number % tokens) + offset);
+}
+
 /// A block for each token.
 template <class Block>
 static __global__ void __launch_bounds__(Block::kThreads)
     sort_selected_keys(const __grid_constant__ SelectionRound round) {
   __shared__ uint32_t window[kWindowWords];
   __shared__ int warp_values[kWarpSize];
+  prefetch_indices(round);
   await_earlier_kernels();
   select_keys(Block{warp_values}, round, blockIdx.x, window);
 }
 
+/// Threads that copy one row.
+inline constexpr int kCopyLanes = 8;
+
+template <class Pointer>
+TKERN_DEVICE_FN Pointer pointer_of_lane(Pointer own, int lane) {
+  return reinterpret_cast<Pointer>(__shfl_sync(kWholeWarp, reinterpret_cast<uintptr_t>(own), lane));
+}
+
+/// A warp copies its lanes' rows, with a unit of each in flight.
+template <class Unit>
+TKERN_DEVICE_FN void copy_rows_as(const Byte* own_from, Byte* own_to, int bytes) {
+  const Unit* from[kCopyLanes];
+  Unit* to[kCopyLanes];
+#pragma unroll
+  for (int i = 0; i < kCopyLanes; ++i) {
+    const int owner = lane_index() / kCopyLanes * kCopyLanes + i;
+    from[i] = reinterpret_cast<const Unit*>(pointer_of_lane(own_from, owner));
+    to[i] = reinterpret_cast<Unit*>(pointer_of_lane(own_to, owner));
+  }
+#pragma unroll 1
+  for (int at = lane_index() % kCopyLanes; at < bytes / static_cast<int>(sizeof(Unit)); at += kCopyLanes) {
+    Unit units[kCopyLanes];
+#pragma unroll
+    for (int i = 0; i < kCopyLanes; ++i) units[i] = from[i] != nullptr ? __ldcg(from[i] + at) : Unit{};
+#pragma unroll
+    for (int i = 0; i < kCopyLanes; ++i) {
+      if (to[i] != nullptr) to[i][at] = units[i];
+    }
+  }
+}
+
+/// A warp decodes the rows of the `lanes` into the copy's format.
+TKERN_DEVICE_FN void convert_rows(const RowCopy& own, uint32_t lanes, const Tensor& copy) {
+  for (; lanes != 0; lanes &= lanes - 1) {
+    const int owner = __ffs(static_cast<int>(lanes)) - 1;
+    const Byte* from = pointer_of_lane(own.from.data, owner);
+    Byte* to = pointer_of_lane(own.to, owner);
+    const auto format =
+        static_cast<Format>(__shfl_sync(kWholeWarp, static_cast<int>(own.from.format), owner));
+    const float fp8_scale = __shfl_sync(kWholeWarp, own.fp8_scale, owner);
+    for (int channel = lane_index(); channel < copy.width(); channel += kWarpSize)
+      store_float(to, copy.format, channel, value_at(from, format, channel, fp8_scale));
+  }
+}
+
+/// A thread finds a row.
 template <int Threads>
 static __global__ void __launch_bounds__(Threads)
     copy_selected_keys(const __grid_constant__ SelectionRound round) {
-  const uint32_t item = blockIdx.x * (Threads / kCopyLanes) + threadIdx.x / kCopyLanes;
+  const int side_bits = sides_to_copy(round) - 1;
+  const bool values = (blockIdx.x & side_bits) != 0;
+  const Tensor& copy = values ? round.v : round.k;
+  const auto bytes = static_cast<int>(row_bytes(copy.format, copy.width()));
   await_earlier_kernels();
-  if (item >= keys_to_copy(round)) return;
-  copy_key(round, item, static_cast<int>(threadIdx.x % kCopyLanes),
-           [](const KvRows& from, int channel, float fp8_scale, Byte* to, Format format) {
-             store_float(to, format, channel, value_at(from.data, from.format, channel, fp8_scale));
-           });
+  RowCopy own = row_to_copy(round, values, (blockIdx.x >> side_bits) * Threads + threadIdx.x);
+  convert_rows(own, __ballot_sync(kWholeWarp, own.from.format != copy.format), copy);
+  if (own.from.format != copy.format) own = {};
+  const uint32_t bits = warp_or(static_cast<uint32_t>(reinterpret_cast<uintptr_t>(own.from.data) |
+                                                      reinterpret_cast<uintptr_t>(own.to)) |
+                                bytes);
+  if (bits % 16 == 0) return copy_rows_as<uint4>(own.from.data, own.to, bytes);
+  if (bits % 8 == 0) return copy_rows_as<uint2>(own.from.data, own.to, bytes);
+  if (bits % 2 == 0) return copy_rows_as<uint16_t>(own.from.data, own.to, bytes);
+  copy_rows_as<uint8_t>(own.from.data, own.to, bytes);
 }
 
 template <FormatSet Queries>
 TKERN_FN Status enqueue(Compiled<Queries> /*formats*/, const SelectionRound& round, cudaStream_t stream) {
-  constexpr int kCopyThreads = 256;
+  constexpr int kCopyThreads = 128;
   TKERN_TRY(launch<sort_selected_keys<SortingBlock>>({round.tokens, SortingBlock::kThreads}, stream, round));
   if (!round.copies) return {};
   return launch<copy_selected_keys<kCopyThreads>>(
-      {ceil_div(keys_to_copy(round), kCopyThreads / kCopyLanes), kCopyThreads}, stream, round);
+      {ceil_div(rows_to_copy(round), kCopyThreads) * sides_to_copy(round), kCopyThreads}, stream, round);
 }
 
 }  // namespace tkern::detail::gpu

@@ -9,8 +9,6 @@ namespace tkern::detail::gpu {
 
 /// Keys are sorted by marking them in a bitmap of this many words, a window of the sequence at a time.
 inline constexpr int kWindowWords = 8192;
-/// Threads that copy one row.
-inline constexpr int kCopyLanes = 8;
 
 struct RoundToken {
   Sequence sequence;
@@ -46,9 +44,9 @@ TKERN_MEMBER static inline int sort_named_keys(const Block& block, const NamedKe
     const int window_end = min_of(end, first + 32 * kWindowWords), words = ceil_div(window_end - first, 32);
     for (int word = block.thread(); word < words; word += block.threads()) window[word] = 0;
     block.sync();
-    int64_t next = end;
+    int next = end;
     for (int64_t entry = block.thread(); entry < width; entry += block.threads()) {
-      const int64_t key = named.at(entry);
+      const auto key = static_cast<int>(min_of(named.at(entry), kMaxKeys));
       if (key >= window_end) next = min_of(next, key);
       if (key >= first && key < window_end)
         block.mark(window[(key - first) >> 5], 1U << ((key - first) & 31));
@@ -65,7 +63,7 @@ TKERN_MEMBER static inline int sort_named_keys(const Block& block, const NamedKe
     }
     count += total;
     block.sync();
-    first = window_end < end ? block.lowest(static_cast<int>(next)) : end;
+    first = window_end < end ? block.lowest(next) : end;
   }
   return count;
 }
@@ -99,56 +97,38 @@ TKERN_MEMBER static inline void select_keys(const Block& block, const SelectionR
   }
 }
 
-/// Null `from` gives zeros.
-template <int Size>
-TKERN_SHARED_FN void copy_units(const Byte* from, Byte* to, int bytes, int lane) {
-  struct alignas(Size) Unit {
-    Byte bytes[static_cast<size_t>(Size)];
-  };
-  for (int i = lane; i < bytes / Size; i += kCopyLanes)
-    reinterpret_cast<Unit*>(to)[i] = from != nullptr ? reinterpret_cast<const Unit*>(from)[i] : Unit{};
-}
+/// One head's K or V of one key.
+struct RowCopy {
+  KvRows from;  ///< Null for zeros.
+  Byte* to;     ///< Null if the token has fewer keys.
+  float fp8_scale;
+};
 
-TKERN_SHARED_FN void copy_row(const Byte* from, Byte* to, int bytes, int lane) {
-  const uintptr_t bits =
-      reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to) | static_cast<uintptr_t>(bytes);
-  if (bits % 16 == 0) return copy_units<16>(from, to, bytes, lane);
-  if (bits % 8 == 0) return copy_units<8>(from, to, bytes, lane);
-  if (bits % 4 == 0) return copy_units<4>(from, to, bytes, lane);
-  if (bits % 2 == 0) return copy_units<2>(from, to, bytes, lane);
-  copy_units<1>(from, to, bytes, lane);
-}
-
-/// How many times copy_key is called, by kCopyLanes threads each. It is at most kMaxKeys.
-TKERN_SHARED_FN int64_t keys_to_copy(const SelectionRound& round) {
+/// Of K, and as many of V. It is at most kMaxKeys.
+TKERN_SHARED_FN int64_t rows_to_copy(const SelectionRound& round) {
   return round.tokens * round.kv_heads * round.capacity;
 }
 
-/// Copies one head's K and V of one key. `convert(rows, channel, fp8 scale, to, format)` stores one value.
-template <class Convert>
-TKERN_MEMBER static inline void copy_key(const SelectionRound& round, uint32_t item, int lane,
-                                         const Convert& convert) {
+TKERN_SHARED_FN int sides_to_copy(const SelectionRound& round) {
+  return round.v.data == round.k.data ? 1 : 2;
+}
+
+TKERN_SHARED_FN RowCopy row_to_copy(const SelectionRound& round, bool values, uint32_t item) {
   const AttentionCall& call = round.call;
+  const KvStore& store = values ? call.v : call.k;
+  const Tensor& copy = values ? round.v : round.k;
   const auto capacity = static_cast<uint32_t>(round.capacity), heads = static_cast<uint32_t>(round.kv_heads);
   const int64_t slot = item % capacity, head = item / capacity % heads, index = item / capacity / heads;
-  if (slot >= round.counts[index]) return;
-  const KeyPlace place =
-      place_of(call, token_of_round(round, index).sequence, round.keys[index * round.capacity + slot]);
-  const bool is_freed = place.page < 0 || place.page >= call.k.pages();
-  for (int side = 0; side < (round.v.data == round.k.data ? 1 : 2); ++side) {
-    const KvStore& store = side == 0 ? call.k : call.v;
-    const Tensor& copy = side == 0 ? round.k : round.v;
-    Byte* to = copy.row(index, head, slot);
-    const KvRows from = is_freed ? KvRows{nullptr, 0, copy.format}
-                                 : rows_at(store, place.page, round.first_head + head, place.slot);
-    if (from.format == copy.format) {
-      copy_row(from.data, to, static_cast<int>(row_bytes(copy.format, copy.width())), lane);
-      continue;
-    }
-    const float fp8_scale = fp8_scale_at(store.fp8_scales, round.first_head + head);
-    for (int channel = lane; channel < copy.width(); channel += kCopyLanes)
-      convert(from, channel, fp8_scale, to, copy.format);
-  }
+  RowCopy row{{nullptr, 0, copy.format}, nullptr, 1.0F};
+  if (index >= round.tokens) return row;
+  const int64_t key = round.keys[index * round.capacity + slot];
+  if (slot >= round.counts[index]) return row;
+  const KeyPlace place = place_of(call, token_of_round(round, index).sequence, key);
+  row.to = copy.row(index, head, slot);
+  if (place.page < 0 || place.page >= call.k.pages()) return row;
+  row.from = rows_at(store, place.page, round.first_head + head, place.slot);
+  if (row.from.format != copy.format) row.fp8_scale = fp8_scale_at(store.fp8_scales, round.first_head + head);
+  return row;
 }
 
 }  // namespace tkern::detail::gpu

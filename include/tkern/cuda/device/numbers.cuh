@@ -45,6 +45,28 @@ TKERN_DEVICE_FN float load_float(const void* row, Format format, int64_t i) {
   return format == Format::f16 ? unpack_pair<Format::f16>(bits).x : unpack_pair<Format::bf16>(bits).x;
 }
 
+/// As load_float, but it does not wait for the load, so that several can be in flight.
+class PendingFloat {
+ public:
+  PendingFloat() = default;
+
+  /// 0 unless it is `wanted`.
+  __device__ __forceinline__ PendingFloat(const void* row, Format format, int i, bool wanted) {
+    const bool is_wide = format == Format::f32;
+    const auto* halves = static_cast<const uint16_t*>(row) + (is_wide ? 2 * int64_t{i} : i);
+    if (wanted) low_ = halves[0];
+    if (wanted && is_wide) high_ = halves[1];
+  }
+
+  [[nodiscard]] __device__ __forceinline__ float as(Format format) const {
+    const float widened = __uint_as_float(__byte_perm(low_, high_, format == Format::f32 ? 0x5410 : 0x1054));
+    return format == Format::f16 ? unpack_pair<Format::f16>(low_).x : widened;
+  }
+
+ private:
+  uint32_t low_ = 0, high_ = 0;  // apart, since a load waits for any other into its register
+};
+
 TKERN_DEVICE_FN void store_float(void* row, Format format, int64_t i, float value) {
   if (format == Format::f32) {
     static_cast<float*>(row)[i] = value;

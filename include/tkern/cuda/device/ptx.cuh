@@ -79,6 +79,12 @@ TKERN_DEVICE_FN void sync_at(int barrier) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
 }
 
+/// Counts among those without waiting. Barrier 0 is __syncthreads.
+template <int Threads>
+TKERN_DEVICE_FN void arrive_at(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
+}
+
 /// Four 8 by 8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
 TKERN_DEVICE_FN void load_matrices(uint32_t (&m)[4], uint32_t address) {
   TKERN_SM80_ASM("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

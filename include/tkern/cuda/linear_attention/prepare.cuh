@@ -3,159 +3,214 @@
 // Decays are only ever multiplied together, never divided, so none is too strong.
 #pragma once
 
+#include "tkern/cuda/device/state_batch.cuh"
+#include "tkern/cuda/linear_attention/gates.cuh"
 #include "tkern/cuda/linear_attention/tiles.cuh"
 
 namespace tkern::detail::gpu {
 
-template <int KeyDim>
-struct PrepareShared {
-  ChunkTile<KeyDim> keys, queries;
-  /// At [i][j], token i's k and q times token j's k.
-  alignas(16) float recalls[kChunkTokens][kChunkTokens + 4], reads[kChunkTokens][kChunkTokens + 4];
-  alignas(16) float kept[kChunkTokens][kOctet];
+using TokenPairs = float[kChunkTokens][kChunkTokens + 4];
+
+struct alignas(16) KeyMeetings {
+  TokenPairs recalls, reads;  ///< At [i][j], token i's k and q times token j's k. Only i >= j counts.
+  float key_squares[kChunkTokens], query_squares[kChunkTokens];
+  float4 gates[kChunkTokens];  ///< What a token keeps, and the factors of its rows of recalls and reads.
+};
+
+/// With a decay for each head the meetings replace the tiles, which leaves room for more warps.
+template <int KeyDim, bool PerChannel>
+union PrepareShared {
+  struct {
+    ChunkTile<KeyDim> keys, queries;
+  } tiles;
+  struct {
+    Byte kept_clear[PerChannel ? 2 * sizeof(ChunkTile<KeyDim>) : 16];
+    KeyMeetings meetings;
+    alignas(16) float kept[kChunkTokens][kOctet];
+  } results;
 };
 
 template <Format F, int KeyDim>
 TKERN_DEVICE_FN void read_octet(const ChunkTile<KeyDim>& tile, int row, int column, float (&values)[kOctet]) {
-  unpack_octet<F>(*reinterpret_cast<const uint4*>(&tile.rows[row][column]), values);
+  unpack_octet<F>(*reinterpret_cast<const uint4*>(tile.octet(row, column)), values);
 }
 
+/// The meetings without decay. They may overlap the tiles.
 template <Format F, int KeyDim>
-TKERN_DEVICE_FN float inverse_norm(const ChunkTile<KeyDim>& tile) {
-  float squares = 0.0F;
-#pragma unroll 4
-  for (int column = 0; column < KeyDim; column += kOctet) {
-    float values[kOctet];
-    read_octet<F>(tile, lane_index(), column, values);
+TKERN_DEVICE_FN void meet_keys(const ChunkTile<KeyDim>& keys, const ChunkTile<KeyDim>& queries,
+                               KeyMeetings& meetings) {
+  constexpr int kBlocks = kChunkTokens / 8;
+  float recalls[2][kBlocks][4] = {}, reads[2][kBlocks][4] = {}, squares[kBlocks][4] = {};
+#pragma unroll 2
+  for (int column = 0; column < KeyDim; column += 16) {
+    uint32_t k[2][4], q[2][4];
 #pragma unroll
-    for (const float value : values) squares = fmaf(value, value, squares);
-  }
-  return rsqrtf(squares + kUnitNormEps);
-}
-
-template <Format F, int KeyDim>
-TKERN_DEVICE_FN void meet_keys(const ChunkTile<KeyDim>& rows, const ChunkTile<KeyDim>& keys,
-                               float (&products)[kChunkTokens][kChunkTokens + 4]) {
+    for (int m = 0; m < 2; ++m)
+      load_matrices(k[m], quarters_down(keys, 16 * m, column)),
+          load_matrices(q[m], quarters_down(queries, 16 * m, column));
 #pragma unroll
-  for (int first = 0; first < kChunkTokens; first += 16) {
-    float sums[kChunkTokens / 8][4] = {};
+    for (int n = 0; n < kBlocks; ++n) {
+      mma<F>(squares[n], q[n / 2], q[n / 2][n % 2], q[n / 2][n % 2 + 2]);
 #pragma unroll
-    for (int column = 0; column < KeyDim; column += 16) {
-      uint32_t a[4];
-      load_matrices(a, quarters_down(rows, first, column));
-      multiply_by_rows<F>(sums, a, keys, column);
+      for (int m = n / 2; m < 2; ++m) {
+        mma<F>(recalls[m][n], k[m], k[n / 2][n % 2], k[n / 2][n % 2 + 2]);
+        mma<F>(reads[m][n], q[m], k[n / 2][n % 2], k[n / 2][n % 2 + 2]);
+      }
     }
-#pragma unroll
-    for (int e = 0; e < kChunkTokens / 2; ++e)
-      products[first + lane_index() / 4 + e % 4 / 2 * 8][e / 4 * 8 + lane_index() % 4 * 2 + e % 2] =
-          sums[e / 4][e % 4];
   }
+  __syncwarp();
+  const int row = lane_index() / 4, column = lane_index() % 4 * 2;
+#pragma unroll
+  for (int n = 0; n < kBlocks; ++n) {
+#pragma unroll
+    for (int i = 0; i < kBlocks; ++i) {
+      const auto pair_of = [&](const float(&sums)[4]) {
+        return float2{sums[i % 2 * 2], sums[i % 2 * 2 + 1]};
+      };
+      *reinterpret_cast<float2*>(&meetings.recalls[8 * i + row][8 * n + column]) = pair_of(recalls[i / 2][n]);
+      *reinterpret_cast<float2*>(&meetings.reads[8 * i + row][8 * n + column]) = pair_of(reads[i / 2][n]);
+    }
+    const auto diagonal_of = [&](const float(&sums)[4]) {
+      return row == column ? sums[n % 2 * 2] : sums[n % 2 * 2 + 1];
+    };
+    if (row / 2 * 2 == column) {
+      meetings.key_squares[8 * n + row] = diagonal_of(recalls[n / 2][n]);
+      meetings.query_squares[8 * n + row] = diagonal_of(squares[n]);
+    }
+  }
+  __syncwarp();
 }
 
 /// With a decay for each channel, every pair of tokens has other factors inside its sum. So a lane lets its
 /// own key decay from token to token.
 template <Format F, int KeyDim>
-TKERN_DEVICE_FN void meet_decaying_keys(const StateJob& job, int64_t token, int64_t head,
-                                        PrepareShared<KeyDim>& shared, ChunkRecord<KeyDim>& record) {
-  auto& tiles = *reinterpret_cast<DecayedTiles<KeyDim>*>(&record + 1);
-  const Tensor& decay = job.call.decay;
+TKERN_DEVICE_FN void meet_decaying_keys(const Tensor& decay, int64_t token, int head,
+                                        PrepareShared<KeyDim, true>& shared, DecayedTiles<KeyDim>& tiles) {
+  const auto& [keys, queries] = shared.tiles;
+  KeyMeetings& meetings = shared.results.meetings;
+  auto& kept = shared.results.kept;
   const int j = lane_index();
-  for (int i = 0; i < kChunkTokens; ++i) shared.recalls[i][j] = shared.reads[i][j] = 0.0F;
+  float recalls[kChunkTokens] = {}, reads[kChunkTokens] = {}, key_squares = 0.0F, query_squares = 0.0F;
 #pragma unroll 1
   for (int column = 0; column < KeyDim; column += kOctet) {
     float key[kOctet], since_start[kOctet], k[kOctet], q[kOctet];
     load_floats<false>(decay.row(0, token + j, head), decay.format, column, static_cast<int>(decay.width()),
-                       key);
+                       k);
     __syncwarp();
 #pragma unroll
-    for (int c = 0; c < kOctet; ++c) shared.kept[j][c] = expf(key[c]), since_start[c] = 1.0F;
+    for (int c = 0; c < kOctet; ++c) kept[j][c] = kept_share(k[c]), since_start[c] = 1.0F;
     __syncwarp();
-    read_octet<F>(shared.keys, j, column, key);
-#pragma unroll 4
+    read_octet<F>(keys, j, column, key);
+#pragma unroll
     for (int i = 0; i < kChunkTokens; ++i) {
-      read_octet<F>(shared.keys, i, column, k), read_octet<F>(shared.queries, i, column, q);
-      float recall = shared.recalls[i][j], read = shared.reads[i][j];
+      read_octet<F>(keys, i, column, k), read_octet<F>(queries, i, column, q);
 #pragma unroll
       for (int c = 0; c < kOctet; ++c) {
-        const float kept = shared.kept[i][c];
-        if (i > j) key[c] *= kept;
-        if (i <= j) since_start[c] *= kept;
-        recall = fmaf(k[c], key[c], recall), read = fmaf(q[c], key[c], read);
+        if (i > j) key[c] *= kept[i][c];
+        if (i <= j) since_start[c] *= kept[i][c];
+        recalls[i] = fmaf(k[c], key[c], recalls[i]), reads[i] = fmaf(q[c], key[c], reads[i]);
       }
-      shared.recalls[i][j] = recall, shared.reads[i][j] = read;
     }
-    read_octet<F>(shared.keys, j, column, k), read_octet<F>(shared.queries, j, column, q);
+    read_octet<F>(keys, j, column, k), read_octet<F>(queries, j, column, q);
 #pragma unroll
     for (int c = 0; c < kOctet; ++c) {
+      key_squares = fmaf(k[c], k[c], key_squares), query_squares = fmaf(q[c], q[c], query_squares);
       k[c] *= since_start[c], q[c] *= since_start[c];
-      if (j == kChunkTokens - 1) record.kept[column + c] = since_start[c];
+      if (j == kChunkTokens - 1) tiles.kept[column + c] = since_start[c];
     }
-    *reinterpret_cast<uint4*>(&tiles.keys.rows[j][column]) = pack_octet<F>(k);
-    *reinterpret_cast<uint4*>(&tiles.queries.rows[j][column]) = pack_octet<F>(q);
-    *reinterpret_cast<uint4*>(&tiles.writers.rows[j][column]) = pack_octet<F>(key);
+    *reinterpret_cast<uint4*>(tiles.keys.octet(j, column)) = pack_octet<F>(k);
+    *reinterpret_cast<uint4*>(tiles.queries.octet(j, column)) = pack_octet<F>(q);
+    *reinterpret_cast<uint4*>(tiles.writers.octet(j, column)) = pack_octet<F>(key);
   }
+#pragma unroll
+  for (int i = 0; i < kChunkTokens; ++i) meetings.recalls[i][j] = recalls[i], meetings.reads[i][j] = reads[i];
+  meetings.key_squares[j] = key_squares, meetings.query_squares[j] = query_squares;
+}
+
+template <Format F>
+TKERN_DEVICE_FN void store_own_row(const float (&values)[kChunkTokens], ChunkTile<kChunkTokens>& tile) {
+#pragma unroll
+  for (int first = 0; first < kChunkTokens; first += kOctet) {
+    float octet[kOctet];
+    memcpy(octet, values + first, sizeof(octet));
+    *reinterpret_cast<uint4*>(tile.octet(lane_index(), first)) = pack_octet<F>(octet);
+  }
+}
+
+/// Puts the decays and the factors of q and k into the meetings, and writes all of the record but `solve`.
+template <Format F>
+TKERN_DEVICE_FN void weigh_meetings(const LinearAttentionCall& call, float kept, float beta,
+                                    KeyMeetings& meetings, ChunkRecord& record) {
+  const int j = lane_index();
+  const auto factor_of = [&](float squares) {
+    return call.normalize_qk ? rsqrtf(squares + kUnitNormEps) : 1.0F;
+  };
+  const float k_factor = factor_of(meetings.key_squares[j]),
+              q_factor = factor_of(meetings.query_squares[j]) * call.scale;
+  meetings.gates[j] = {kept, beta * k_factor, q_factor, 0.0F};
+  __syncwarp();
+  float since_start = 1.0F, since_own = k_factor, weights[kChunkTokens], recalls[kChunkTokens];
+#pragma unroll
+  for (int i = 0; i < kChunkTokens; ++i) {
+    const float4 gates = meetings.gates[i];
+    if (i > j) since_own *= gates.x;
+    if (i <= j) since_start *= gates.x;
+    recalls[i] = gates.y * since_own * meetings.recalls[i][j];
+    weights[i] = i >= j ? gates.z * since_own * meetings.reads[i][j] : 0.0F;
+  }
+#pragma unroll
+  for (int i = 0; i < kChunkTokens; ++i) meetings.recalls[i][j] = recalls[i];
+  store_own_row<F>(weights, record.weights);
+  record.recall[j] = k_factor * since_start, record.read[j] = q_factor * since_start,
+  record.write[j] = since_own;
+  if (j == kChunkTokens - 1) record.kept = since_start;
+  __syncwarp();
 }
 
 /// Column j of (I + the strictly lower `system`)^-1, times beta.
 template <Format F>
-TKERN_DEVICE_FN void invert_column(const float (&system)[kChunkTokens][kChunkTokens + 4], float beta,
-                                   ChunkTile<kChunkTokens>& inverse) {
+TKERN_DEVICE_FN void invert_column(const TokenPairs& system, float beta,
+                                   ChunkTile<kChunkTokens>& transposed) {
   float column[kChunkTokens];
 #pragma unroll
   for (int i = 0; i < kChunkTokens; ++i) {
     column[i] = i == lane_index() ? beta : 0.0F;
 #pragma unroll
     for (int m = 0; m < i; ++m) column[i] = fmaf(-system[i][m], column[m], column[i]);
-    store_float(inverse.rows[i], F, lane_index(), column[i]);
   }
+  store_own_row<F>(column, transposed);
 }
 
-template <Format F, int KeyDim>
-static __global__ void __launch_bounds__(kWarpSize) prepare_chunks(const __grid_constant__ StateJob job) {
-  __shared__ PrepareShared<KeyDim> shared;
+template <Format F, int KeyDim, bool PerChannel>
+static __global__ void __launch_bounds__(kWarpSize, 12) prepare_chunks(const __grid_constant__ StateJob job) {
+  __shared__ PrepareShared<KeyDim, PerChannel> shared;
   const LinearAttentionCall& call = job.call;
+  uint32_t number = blockIdx.x;
+  const int head = job.by_heads.split(number);
   await_earlier_kernels();
   // The chunk that has this record, if any, holds the last of the record's tokens.
-  const int64_t head = blockIdx.x % call.value_heads(),
-                last = (blockIdx.x / call.value_heads() + 1) * kChunkTokens - 1;
-  const StateSequence sequence = sequence_of_token(call.tables, last);
+  const int64_t last = (int64_t{number} + 1) * kChunkTokens - 1;
+  const StateSequence sequence = state_sequence(
+      call.tables, find_sequence(call.tables, [&](int64_t /*s*/, int64_t first) { return first <= last; }));
   if (last < sequence.first || last - sequence.first >= job.chunked_tokens(sequence)) return;
   const int64_t token = last - (last - sequence.first) % kChunkTokens;
-  auto& record = *reinterpret_cast<ChunkRecord<KeyDim>*>(job.record<KeyDim>(token, head));
-  const int j = lane_index();
+  auto& record = *reinterpret_cast<ChunkRecord*>(job.record<KeyDim>(token, head));
 
-  fetch_tile<kWarpSize>(shared.keys, call.k, token, call.key_head(head), 0, job.whole, j);
-  fetch_tile<kWarpSize>(shared.queries, call.q, token, call.key_head(head), 0, job.whole, j);
+  fetch_tile(shared.tiles.keys, call.k, token, job.key_head(head), 0, job.whole);
+  fetch_tile(shared.tiles.queries, call.q, token, job.key_head(head), 0, job.whole);
   commit_copies();
-  const float beta = beta_of(call, token + j, head);
-  const float kept = call.decay_per_channel() ? 1.0F : expf(head_decay(call, token + j, head));
+  const Gates gates(call, token + lane_index(), head);
+  const float kept = gates.kept(), beta = gates.beta();
   await_copies<0>();
   __syncwarp();
-  const float k_factor = call.normalize_qk ? inverse_norm<F>(shared.keys) : 1.0F;
-  const float q_factor = (call.normalize_qk ? inverse_norm<F>(shared.queries) : 1.0F) * call.scale;
-  if (call.decay_per_channel()) {
-    meet_decaying_keys<F>(job, token, head, shared, record);
-  } else {
-    meet_keys<F>(shared.keys, shared.keys, shared.recalls),
-        meet_keys<F>(shared.queries, shared.keys, shared.reads);
-  }
-  __syncwarp();
-
-  float since_start = 1.0F, since_own = k_factor;
-#pragma unroll 4
-  for (int i = 0; i < kChunkTokens; ++i) {
-    (i > j ? since_own : since_start) *= __shfl_sync(kWholeWarp, kept, i);
-    const float recall = __shfl_sync(kWholeWarp, beta * k_factor, i) * since_own * shared.recalls[i][j];
-    const float read = __shfl_sync(kWholeWarp, q_factor, i) * since_own * shared.reads[i][j];
-    shared.recalls[i][j] = recall;
-    store_float(record.weights.rows[i], F, j, i >= j ? read : 0.0F);
-  }
-  record.recall[j] = k_factor * since_start, record.read[j] = q_factor * since_start,
-  record.write[j] = since_own;
-  const float whole_chunk = __shfl_sync(kWholeWarp, since_start, kChunkTokens - 1);
-  for (int c = j; c < KeyDim && !call.decay_per_channel(); c += kWarpSize) record.kept[c] = whole_chunk;
-  __syncwarp();
-  if (call.beta.present()) invert_column<F>(shared.recalls, beta, record.solve);
+  KeyMeetings& meetings = shared.results.meetings;
+  if constexpr (PerChannel)
+    meet_decaying_keys<F>(call.decay, token, head, shared,
+                          *reinterpret_cast<DecayedTiles<KeyDim>*>(&record + 1));
+  else
+    meet_keys<F>(shared.tiles.keys, shared.tiles.queries, meetings);
+  weigh_meetings<F>(call, kept, beta, meetings, record);
+  if (call.beta.present()) invert_column<F>(meetings.recalls, beta, record.solve);
 }
 
 }  // namespace tkern::detail::gpu

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "tkern/cuda/device/divisor.h"
 #include "tkern/spec/linear_attention.h"
 
 namespace tkern::detail::gpu {
@@ -21,33 +22,40 @@ TKERN_SHARED_FN constexpr int chunked_key_dim(int64_t key_dim, bool decay_per_ch
   return key_dim <= 256 && !decay_per_channel ? 256 : 0;
 }
 
-// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
-/// A chunk's 16-bit rows. With 16 more bytes in each, eight of them lie in different banks.
+/// A chunk's 16-bit rows, as the tensor cores read them: in blocks of eight rows. A block has 64 columns,
+/// with the 128-byte swizzle, or in a narrower tile 8.
 template <int Width>
-struct alignas(16) ChunkTile {
-  static constexpr int kRowBytes = 2 * Width + 16;
-  uint16_t rows[kChunkTokens][kRowBytes / 2];
-};
-// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
+struct alignas(128) ChunkTile {
+  static constexpr int kBlockColumns = Width >= 64 ? 64 : 8;
+  uint16_t blocks[kChunkTokens / 8][static_cast<unsigned>(Width / kBlockColumns)][8][kBlockColumns];
 
-/// With S the state before the chunk, its tokens write u = solve @ (v - recall * k @ S) and give
-/// out = read * q @ S + weights @ u. Then S = kept * S + (write * k)^T @ u.
-template <int KeyDim>
-struct alignas(16) ChunkRecord {
+  /// Eight elements, from a multiple of 8 on.
+  [[nodiscard]] TKERN_MEMBER const uint16_t* octet(unsigned row, unsigned column) const {
+    return &blocks[row / 8][column / kBlockColumns][row % 8][(column ^ 8 * row) % kBlockColumns];
+  }
+
+  [[nodiscard]] TKERN_MEMBER uint16_t* octet(unsigned row, unsigned column) {
+    return &blocks[row / 8][column / kBlockColumns][row % 8][(column ^ 8 * row) % kBlockColumns];
+  }
+};
+
+/// With S the state before the chunk, its tokens write u = solve^T @ (v - recall * k @ S) and give
+/// out = read * q @ S + weights^T @ u. Then S = kept * S + (write * k)^T @ u.
+struct ChunkRecord {
   ChunkTile<kChunkTokens> solve, weights;
-  float recall[kChunkTokens], read[kChunkTokens], write[kChunkTokens], kept[static_cast<unsigned>(KeyDim)];
+  float recall[kChunkTokens], read[kChunkTokens], write[kChunkTokens], kept;
 };
 
 /// A decay for each channel is no factor of a whole token, so these follow the record and stand for k and q.
 template <int KeyDim>
 struct DecayedTiles {
   ChunkTile<KeyDim> keys, queries, writers;
+  float kept[static_cast<unsigned>(KeyDim)];
 };
 
 template <int KeyDim>
 TKERN_SHARED_FN constexpr int64_t record_bytes(bool decay_per_channel) {
-  return static_cast<int64_t>(sizeof(ChunkRecord<KeyDim>) +
-                              (decay_per_channel ? sizeof(DecayedTiles<KeyDim>) : 0));
+  return static_cast<int64_t>(sizeof(ChunkRecord) + (decay_per_channel ? sizeof(DecayedTiles<KeyDim>) : 0));
 }
 
 /// Calls `body(std::integral_constant<int, key_dim>{})` for a result of chunked_key_dim other than 0.
@@ -79,7 +87,16 @@ TKERN_FN size_t linear_scratch_bound(const LinearAttentionLimits& limits) {
 struct StateJob {
   LinearAttentionCall call;
   Byte* records;  ///< Null if no token goes in a chunk.
-  bool whole;     ///< Every row is aligned, and of whole octets.
+  bool whole;     ///< Every row of q, k, v and out is aligned, and of whole octets.
+  Divisor by_heads, by_pieces;
+  int turns;             ///< Of the sequences with chunks, a block of the scan takes one in so many.
+  Divisor by_key_heads;  ///< With tiled heads their count, and else the value heads of each.
+
+  [[nodiscard]] TKERN_MEMBER int key_head(int head) const {
+    auto quotient = static_cast<uint32_t>(head);
+    const int remainder = by_key_heads.split(quotient);
+    return call.tiled_heads ? remainder : static_cast<int>(quotient);
+  }
 
   [[nodiscard]] TKERN_MEMBER int64_t chunked_tokens(const StateSequence& sequence) const {
     if (records == nullptr || !call.tables.has_slot(sequence.slot)) return 0;

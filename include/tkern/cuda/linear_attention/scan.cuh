@@ -1,85 +1,128 @@
 // Carries a state through its sequence's chunks.
 //
-// A warp keeps 16 value channels of the state, transposed, as the sums of the tensor cores. Every product
-// then has its left operand in registers and its right one in the chunk's tiles, and warps exchange nothing.
-// Two more warps only fetch the tiles.
+// Each of four warps keeps 16 value channels of the state, transposed, as the sums of the tensor cores. Every
+// product then has its left operand in registers and its right one in the chunk's tiles, and the warps
+// exchange nothing. Each stage of tiles has one more warp, which only fetches them.
 #pragma once
 
 #include "tkern/cuda/linear_attention/tiles.cuh"
 
 namespace tkern::detail::gpu {
 
-/// 32 heads of 128 then make about one block for each multiprocessor.
-inline constexpr int kScanWarps = 2, kScanColumns = 16 * kScanWarps;
-inline constexpr int kScanFetchers = 2 * kWarpSize, kScanThreads = kScanWarps * kWarpSize + kScanFetchers;
+inline constexpr int kScanColumns = 16 * kWarpgroupWarps;
+inline constexpr int kMostScanStages = 4;
 
 template <int KeyDim>
 struct ScanStage {
-  static constexpr int kCount = KeyDim <= 128 ? 3 : 2;  // under the 99 KB of the smaller GPUs
-  ChunkTile<kScanColumns> values;
-  ChunkRecord<KeyDim> record;
-  DecayedTiles<KeyDim> tiles;
+  ChunkTile<kScanColumns>& values;
+  DecayedTiles<KeyDim>& tiles;
+  ChunkRecord& record;
+};
 
-  /// With a decay for each head the keys are also the writers, which then take no room.
-  TKERN_SHARED_FN constexpr int bytes(bool decay_per_channel) {
-    return static_cast<int>(sizeof(ScanStage) - (decay_per_channel ? 0 : sizeof(ChunkTile<KeyDim>)));
+/// The records lie after all the swizzled tiles, which start at multiples of 1024 bytes. With a decay for
+/// each head the keys are also the writers, and what follows the queries takes no room.
+template <int KeyDim, bool PerChannel>
+struct ScanMemory {
+  static constexpr int kValueBytes = sizeof(ChunkTile<kScanColumns>);
+  static constexpr int kTileBytes =
+      kValueBytes +
+      (PerChannel ? round_up(int{sizeof(DecayedTiles<KeyDim>)}, 1024) : 2 * int{sizeof(ChunkTile<KeyDim>)});
+  static constexpr int kStageBytes = kTileBytes + sizeof(ChunkRecord);
+  /// As many as fit the 99 KB of the smaller GPUs.
+  static constexpr int kStages = min_of((99 << 10) / kStageBytes, kMostScanStages);
+
+  TKERN_DEVICE_FN ScanStage<KeyDim> stage(int i) {
+    extern __shared__ __align__(1024) Byte scan_memory[];
+    return {*reinterpret_cast<ChunkTile<kScanColumns>*>(scan_memory + i * kTileBytes),
+            *reinterpret_cast<DecayedTiles<KeyDim>*>(scan_memory + i * kTileBytes + kValueBytes),
+            reinterpret_cast<ChunkRecord*>(scan_memory + kStages * kTileBytes)[i]};
   }
 };
 
-template <int KeyDim>
-TKERN_DEVICE_FN void fetch_stage(const StateJob& job, int64_t token, int64_t head, int64_t key_head,
-                                 int first_column, ScanStage<KeyDim>& stage) {
+template <int KeyDim, bool PerChannel>
+TKERN_DEVICE_FN void fetch_stage(const StateJob& job, int64_t token, int head, int first_column,
+                                 const ScanStage<KeyDim>& stage) {
   const LinearAttentionCall& call = job.call;
-  const int thread = static_cast<int>(threadIdx.x) - kScanWarps * kWarpSize;
   const Byte* record = job.record<KeyDim>(token, head);
-  fetch_block<kScanFetchers>(stage.record, record, thread);
-  fetch_tile<kScanFetchers>(stage.values, call.v, token, head, first_column, job.whole, thread);
-  if (call.decay_per_channel())
-    return fetch_block<kScanFetchers>(stage.tiles, record + sizeof(stage.record), thread);
-  fetch_tile<kScanFetchers>(stage.tiles.keys, call.k, token, key_head, 0, job.whole, thread);
-  fetch_tile<kScanFetchers>(stage.tiles.queries, call.q, token, key_head, 0, job.whole, thread);
+  fetch_block(stage.record, record);
+  fetch_tile(stage.values, call.v, token, head, first_column, job.whole);
+  if constexpr (PerChannel) {
+    fetch_block(stage.tiles, record + sizeof(stage.record));
+  } else {
+    fetch_tile(stage.tiles.keys, call.k, token, job.key_head(head), 0, job.whole);
+    fetch_tile(stage.tiles.queries, call.q, token, job.key_head(head), 0, job.whole);
+  }
+  commit_copies();
+  await_copies<0>();
+  if constexpr (kCompilingHopper) fence_async_proxy();
 }
 
-template <Format F, int KeyDim>
+template <Format F, int KeyDim, bool PerChannel>
 class ScannedState {
  public:
-  __device__ __forceinline__ ScannedState(const StateJob& job, int64_t head, int first_column)
-      : job_(job), head_(head), first_column_(first_column) {}
+  __device__ __forceinline__ ScannedState(const StateJob& job, int head, int first_column,
+                                          int64_t first_token)
+      : job_(job),
+        first_column_(first_column),
+        out_(job.call.out.row(0, first_token + lane_index() / 4, head) +
+             2 * (first_column + lane_index() % 4 * 2)) {}
 
   __device__ __forceinline__ void load(StateRows rows) {
     for_each_element(rows, [](const float* at, bool exists, float& value) { value = exists ? *at : 0.0F; });
+    as_operands<F>(state_, rounded_);
   }
 
+  /// After the last chunk.
   __device__ __forceinline__ void store(StateRows rows) {
+    put_outputs();
     for_each_element(rows, [](float* at, bool exists, float value) {
       if (exists) *at = value;
     });
   }
 
-  /// The formulas are those of ChunkRecord, transposed.
-  __device__ __forceinline__ void advance(const ScanStage<KeyDim>& stage, int64_t token) {
-    const ChunkRecord<KeyDim>& record = stage.record;
-    const bool has_delta = job_.call.beta.present();
-    float recalled[kTokenTiles][4] = {}, out[kTokenTiles][4] = {}, written[kTokenTiles][4];
-    has_delta ? read_state<true>(stage, recalled, out) : read_state<false>(stage, recalled, out);
-    read_values(stage, written);
-    if (has_delta) {
-      scale_columns(recalled, record.recall);
-#pragma unroll
-      for (int e = 0; e < 4 * kTokenTiles; ++e)
-        recalled[e / 4][e % 4] = written[e / 4][e % 4] - recalled[e / 4][e % 4], written[e / 4][e % 4] = 0.0F;
-      multiply_by_triangle<false>(written, recalled, record.solve);
-    }
-    scale_columns(out, record.read);
-    multiply_by_triangle<true>(out, written, record.weights);
-    scale_columns(written, record.write);
-    scale_columns(state_, record.kept);
-    write_state(written, job_.call.decay_per_channel() ? stage.tiles.writers : stage.tiles.keys);
-    put(out, token);
+  /// The first half of a chunk. What the next state does not wait for is done beside a product that it does
+  /// wait for.
+  __device__ __forceinline__ void read(const ScanStage<KeyDim>& stage, bool is_first) {
+    const bool decays = job_.call.decay.present();
+    if (is_first && decays) decay(stage);
+    start_products<kTogether>(
+        [&] {
+          multiply_by_tile<F, kTogether, true, 2 * kChunkTokens>(met_, rounded_, stage.tiles.keys, false);
+        },
+        rounded_, met_);
+    read_values(stage, values_);
+    read_factors(stage.record.recall, recall_), read_factors(stage.record.read, read_),
+        read_factors(stage.record.write, write_);
+    if (!is_first) put_outputs();
+    if (!is_first && decays) decay(stage);
+    finish_products<kTogether, 0>(met_);
+  }
+
+  /// The second half. The formulas are those of ChunkRecord, transposed.
+  __device__ __forceinline__ void write(const ScanStage<KeyDim>& stage) {
+    ByToken written, scaled;
+    if (job_.call.beta.present())
+      solve(stage.record, written);
+    else
+      memcpy(written, values_, sizeof(written));
+    uint32_t writes[kTokenSteps][4];
+    scale_columns(written, write_, scaled);
+    as_operands<F>(scaled, writes);
+    const auto& writers = PerChannel ? stage.tiles.writers : stage.tiles.keys;
+    start_products<kTogether>(
+        [&] { multiply_by_tile<F, kTogether, false, KeyDim>(state_, writes, writers, true); }, writes,
+        state_);
+    start_output(stage.record, written, scaled);
+    finish_products<kTogether, 1>(state_);
+    as_operands<F>(state_, rounded_);
+    finish_products<kTogether, 0>(scaled);
+    as_operands<F>(scaled, outputs_);
   }
 
  private:
-  static constexpr int kTokenTiles = kChunkTokens / 8;
+  /// wgmma needs all its operands in registers at once, and a larger state leaves no room for them.
+  static constexpr bool kTogether = kCompilingHopper && KeyDim <= 128;
+  static constexpr int kTokenTiles = kChunkTokens / 8, kTokenSteps = kChunkTokens / 16;
   using ByToken = float[kTokenTiles][4];
 
   template <class Move>
@@ -87,33 +130,42 @@ class ScannedState {
     const LinearAttentionCall& call = job_.call;
     const int64_t key_stride = call.transposed ? 4 : rows.stride,
                   column_stride = call.transposed ? rows.stride : 4;
+    const int first_key = lane_index() % 4 * 2, column = first_column_ + lane_index() / 4;
+    const int keys = static_cast<int>(call.key_dim()) - first_key,
+              columns = static_cast<int>(call.value_dim()) - column;
+    Byte* corner = rows.data + first_key * key_stride + column * column_stride;
 #pragma unroll
-    for (int e = 0; e < KeyDim / 2; ++e) {
-      const int key = e / 4 * 8 + lane_index() % 4 * 2 + e % 2;
-      const int column = first_column_ + lane_index() / 4 + e % 4 / 2 * 8;
-      move(reinterpret_cast<float*>(rows.data + key * key_stride + column * column_stride),
-           key < call.key_dim() && column < call.value_dim(), state_[e / 4][e % 4]);
+    for (int b = 0; b < KeyDim / 8; ++b, corner += 8 * key_stride) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        move(reinterpret_cast<float*>(corner + i % 2 * key_stride + i / 2 * 8 * column_stride),
+             8 * b + i % 2 < keys && i / 2 * 8 < columns, state_[b][i]);
+      }
     }
+  }
+
+  /// Those of this thread's columns.
+  template <int Tiles>
+  TKERN_DEVICE_FN void read_factors(const float* factors, float2 (&pairs)[Tiles]) {
+#pragma unroll
+    for (int n = 0; n < Tiles; ++n)
+      pairs[n] = *reinterpret_cast<const float2*>(factors + 8 * n + lane_index() % 4 * 2);
   }
 
   template <int Tiles>
-  TKERN_DEVICE_FN void scale_columns(float (&sums)[Tiles][4], const float* factors) {
+  TKERN_DEVICE_FN void scale_columns(const float (*sums)[4], const float2 (&pairs)[Tiles],
+                                     float (*result)[4]) {
 #pragma unroll
-    for (int n = 0; n < Tiles; ++n) {
-      const float2 pair = *reinterpret_cast<const float2*>(factors + 8 * n + lane_index() % 4 * 2);
-      sums[n][0] *= pair.x, sums[n][1] *= pair.y, sums[n][2] *= pair.x, sums[n][3] *= pair.y;
-    }
+    for (int i = 0; i < 4 * Tiles; ++i)
+      result[i / 4][i % 4] = sums[i / 4][i % 4] * (i % 2 == 0 ? pairs[i / 4].x : pairs[i / 4].y);
   }
 
-  template <bool ByKeys>
-  __device__ __forceinline__ void read_state(const ScanStage<KeyDim>& stage, ByToken& recalled,
-                                             ByToken& out) const {
+  __device__ __forceinline__ void decay(const ScanStage<KeyDim>& stage) {
 #pragma unroll
-    for (int c = 0; c < KeyDim; c += 16) {
-      uint32_t a[4];
-      as_operand<F>(state_[c / 8], state_[c / 8 + 1], a);
-      if constexpr (ByKeys) multiply_by_rows<F>(recalled, a, stage.tiles.keys, c);
-      multiply_by_rows<F>(out, a, stage.tiles.queries, c);
+    for (int b = 0; b < KeyDim / 8; ++b) {
+      float2 kept[1] = {{stage.record.kept, stage.record.kept}};
+      if constexpr (PerChannel) read_factors(stage.tiles.kept + 8 * b, kept);
+      scale_columns(state_ + b, kept, state_ + b);
     }
   }
 
@@ -130,99 +182,137 @@ class ScannedState {
     }
   }
 
-  /// `Twice` also multiplies what rounding took from `left`. With a repeated key, a token's output is the sum
-  /// of all that the chunk has written, and would gather all their errors.
-  template <bool Twice>
-  TKERN_DEVICE_FN void multiply_by_triangle(ByToken& sums, const ByToken& left,
-                                            const ChunkTile<kChunkTokens>& lower) {
+  __device__ __forceinline__ void solve(const ChunkRecord& record, ByToken& written) const {
 #pragma unroll
-    for (int j = 0; j < kChunkTokens; j += 16) {
-      uint32_t a[4];
-      as_operand<F>(left[j / 8], left[j / 8 + 1], a);
-      multiply_by_rows<F>(sums, a, lower, j, j);
-      if constexpr (Twice) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const float2 rounded = unpack_pair<F>(a[i]);
-          const float* exact = &left[j / 8 + i / 2][i % 2 * 2];
-          a[i] = pack_pair<F>(exact[0] - rounded.x, exact[1] - rounded.y);
-        }
-        multiply_by_rows<F>(sums, a, lower, j, j);
-      }
+    for (int i = 0; i < 4 * kTokenTiles; ++i) {
+      const float2 factors = recall_[i / 4];
+      written[i / 4][i % 4] =
+          fmaf(-met_[i / 4][i % 4], i % 2 == 0 ? factors.x : factors.y, values_[i / 4][i % 4]);
     }
+    uint32_t misses[kTokenSteps][4];
+    as_operands<F>(written, misses);
+    multiply_by_tile<F, false, false, kChunkTokens>(written, misses, record.solve,
+                                                    false);  // too small to wait for wgmma
   }
 
-  __device__ __forceinline__ void write_state(const ByToken& written, const ChunkTile<KeyDim>& writers) {
+  /// Also multiplies what rounding took from u. With a repeated key, a token's output is the sum of all that
+  /// the chunk has written, and would gather all their errors.
+  __device__ __forceinline__ void start_output(const ChunkRecord& record, const ByToken& written,
+                                               ByToken& out) const {
+    uint32_t rounded[kTokenSteps][4], lost[kTokenSteps][4] = {};
+    as_operands<F>(written, rounded);
+    if (job_.call.beta.present()) {
 #pragma unroll
-    for (int j = 0; j < kChunkTokens; j += 16) {
-      uint32_t a[4];
-      as_operand<F>(written[j / 8], written[j / 8 + 1], a);
-#pragma unroll
-      for (int c = 0; c < KeyDim; c += 16) {
-        uint32_t b[4];
-        load_matrices_transposed(b, quarters_down(writers, j, c));
-        mma<F>(state_[c / 8], a, b[0], b[1]);
-        mma<F>(state_[c / 8 + 1], a, b[2], b[3]);
+      for (int i = 0; i < 4 * kTokenSteps; ++i) {
+        const float2 pair = unpack_pair<F>(rounded[i / 4][i % 4]);
+        const float* exact = &written[i / 2][i % 2 * 2];
+        lost[i / 4][i % 4] = pack_pair<F>(exact[0] - pair.x, exact[1] - pair.y);
       }
+      pin(lost);
     }
+    scale_columns(met_ + kTokenTiles, read_, out);
+    const auto multiply_both = [&] {
+      multiply_by_tile<F, kTogether, false, kChunkTokens>(out, rounded, record.weights, true);
+      multiply_by_tile<F, kTogether, false, kChunkTokens>(out, lost, record.weights, true);
+    };
+    start_products<kTogether>(multiply_both, rounded, lost, out);
   }
 
-  __device__ __forceinline__ void put(const ByToken& out, int64_t token) const {
+  __device__ __forceinline__ void put_outputs() {
     const Tensor& target = job_.call.out;
-    const int first = first_column_ + lane_index() % 4 * 2, width = static_cast<int>(target.width());
-    Byte* const corner = target.row(0, token + lane_index() / 4, head_) + 2 * first;
+    const int left = static_cast<int>(target.width()) - first_column_ - lane_index() % 4 * 2;
+    uint32_t pairs[2 * kTokenTiles];
 #pragma unroll
-    for (int i = 0; i < 2 * kTokenTiles; ++i) {
-      const uint32_t pair = transpose_matrix(pack_pair<F>(out[i / 2][i % 2 * 2], out[i / 2][i % 2 * 2 + 1]));
-      auto* const at = reinterpret_cast<uint16_t*>(corner + i / 2 * 8 * target.strides[1]) + i % 2 * 8;
-      const int left = width - first - i % 2 * 8;
-      if (job_.whole && left > 0) *reinterpret_cast<uint32_t*>(at) = pair;
-      if (!job_.whole && left > 0) at[0] = static_cast<uint16_t>(pair);
-      if (!job_.whole && left > 1) at[1] = static_cast<uint16_t>(pair >> 16);
+    for (int i = 0; i < 2 * kTokenTiles; ++i) pairs[i] = transpose_matrix(outputs_[i / 4][i % 4]);
+    const auto for_each_pair = [&](const auto& store) {
+#pragma unroll
+      for (int i = 0; i < 2 * kTokenTiles; ++i)
+        store(reinterpret_cast<uint16_t*>(out_ + i / 2 * 8 * target.strides[1]) + i % 2 * 8, pairs[i],
+              left - i % 2 * 8);
+    };
+    if (job_.whole) {
+      for_each_pair([](uint16_t* at, uint32_t pair, int room) {
+        if (room > 0) *reinterpret_cast<uint32_t*>(at) = pair;
+      });
+    } else {
+      for_each_pair([](uint16_t* at, uint32_t pair, int room) {
+        if (room > 0) at[0] = static_cast<uint16_t>(pair);
+        if (room > 1) at[1] = static_cast<uint16_t>(pair >> 16);
+      });
     }
+    out_ += kChunkTokens * target.strides[1];
   }
 
   const StateJob& job_;
-  int64_t head_;
   int first_column_;
+  Byte* out_;                              ///< This thread's place for the first of `outputs_`.
+  uint32_t outputs_[kTokenSteps][4] = {};  ///< Of the last chunk.
   float state_[KeyDim / 8][4];
+  uint32_t rounded_[KeyDim / 16][4];
+  float met_[2 * kTokenTiles][4] = {};  ///< The state times the keys, then times the queries.
+  ByToken values_;
+  float2 recall_[kTokenTiles], read_[kTokenTiles], write_[kTokenTiles];
 };
 
-template <Format F, int KeyDim>
-static __global__ void __launch_bounds__(kScanThreads) scan_chunks(const __grid_constant__ StateJob job) {
-  using Stage = ScanStage<KeyDim>;
-  extern __shared__ uint4 scan_memory[];
+/// For a whole block, and a sequence that has chunks.
+template <Format F, int KeyDim, bool PerChannel>
+TKERN_DEVICE_FN void scan_sequence(const StateJob& job, const StateSequence& sequence, int head,
+                                   int first_column) {
+  using Memory = ScanMemory<KeyDim, PerChannel>;
+  constexpr int kStages = Memory::kStages, kMeeting = kWarpgroupSize + kWarpSize;
+  constexpr int kFull = 1, kEmpty = kFull + kStages;  // the first of their barriers
   const LinearAttentionCall& call = job.call;
-  await_earlier_kernels();
-  const int64_t pieces = ceil_div(call.value_dim(), kScanColumns),
-                head = blockIdx.x / pieces % call.value_heads();
-  const StateSequence sequence = state_sequence(call.tables, blockIdx.x / pieces / call.value_heads());
-  const auto chunks = static_cast<int>(job.chunked_tokens(sequence) / kChunkTokens);
-  if (chunks == 0) return;
-  const int first_column = static_cast<int>(blockIdx.x % pieces) * kScanColumns, warp = uniform_warp_index();
-  const auto token_of = [&](int chunk) { return sequence.first + int64_t{chunk} * kChunkTokens; };
-  const auto stage_of = [bytes = Stage::bytes(call.decay_per_channel())](int chunk) -> Stage& {
-    return *reinterpret_cast<Stage*>(scan_memory + chunk % Stage::kCount * (bytes / 16));
-  };
-
-  // Both kinds of warp meet once before each chunk: it has then arrived, and the one before it is done with.
-  if (warp >= kScanWarps) {
-    const int64_t key_head = call.key_head(head);
-    for (int chunk = 1 - Stage::kCount; chunk < chunks; ++chunk) {
-      if (chunk >= 0) await_copies<Stage::kCount - 2>(), sync_at<kScanThreads>(1);
-      const int ahead = chunk + Stage::kCount - 1;
-      if (ahead < chunks) fetch_stage(job, token_of(ahead), head, key_head, first_column, stage_of(ahead));
-      commit_copies();
+  const int chunks =
+      __shfl_sync(kWholeWarp, static_cast<int>(job.chunked_tokens(sequence) / kChunkTokens), 0);
+  const int warp = uniform_warp_index();
+  if (const int own = warp - kWarpgroupWarps; own >= 0) {
+#pragma unroll 1
+    for (int chunk = own; chunk < chunks; chunk += kStages) {
+      if (chunk >= kStages) sync_at<kMeeting>(kEmpty + own);
+      fetch_stage<KeyDim, PerChannel>(job, sequence.first + int64_t{chunk} * kChunkTokens, head, first_column,
+                                      Memory::stage(own));
+      arrive_at<kMeeting>(kFull + own);
     }
     return;
   }
-  ScannedState<F, KeyDim> state(job, head, first_column + 16 * warp);
+  ScannedState<F, KeyDim, PerChannel> state(job, head, first_column + 16 * warp, sequence.first);
   state.load(starting_state(call, sequence, head));
-  for (int chunk = 0; chunk < chunks; ++chunk) {
-    sync_at<kScanThreads>(1);
-    state.advance(stage_of(chunk), token_of(chunk));
+  sync_at<kMeeting>(kFull);
+  state.read(Memory::stage(0), true);
+  // Were the loop to start with the reading, ptxas would make the decay wait for that product.
+#pragma unroll 1
+  for (int chunk = 0, stage = 0;; ++chunk) {
+    state.write(Memory::stage(stage));
+    if (chunk + 1 == chunks) break;
+    if (chunk + kStages < chunks) arrive_at<kMeeting>(kEmpty + stage);
+    stage = stage + 1 == kStages ? 0 : stage + 1;
+    sync_at<kMeeting>(kFull + stage);
+    state.read(Memory::stage(stage), false);
   }
   state.store(state_rows(call.state, sequence.slot, head));
+}
+
+/// A block for each sequence would mostly be idle in a batch of decode, and slow to find that out.
+template <Format F, int KeyDim, bool PerChannel>
+static __global__ void __launch_bounds__(kWarpgroupSize + kMostScanStages * kWarpSize, 1)
+    scan_chunks(const __grid_constant__ StateJob job) {
+  const StateTables& tables = job.call.tables;
+  uint32_t wait = blockIdx.x;  // sequences with chunks before this block's next
+  const int first_column = job.by_pieces.split(wait) * kScanColumns, head = job.by_heads.split(wait);
+  await_earlier_kernels();
+#pragma unroll 1
+  for (int64_t first = 0; first < tables.sequences; first += kWarpSize) {
+    const int64_t s = first + lane_index();
+    const bool has_chunks = s < tables.sequences && job.chunked_tokens(state_sequence(tables, s)) > 0;
+#pragma unroll 1
+    for (uint32_t left = __ballot_sync(kWholeWarp, has_chunks); left != 0; left &= left - 1) {
+      if (wait-- != 0) continue;
+      wait = job.turns - 1;
+      scan_sequence<F, KeyDim, PerChannel>(
+          job, state_sequence(tables, first + __ffs(static_cast<int>(left)) - 1), head, first_column);
+      __syncthreads();
+    }
+  }
 }
 
 }  // namespace tkern::detail::gpu

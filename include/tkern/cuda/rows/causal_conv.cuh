@@ -1,7 +1,12 @@
-// The causal convolution. Only a sequence's first tokens need its state. One thread for each channel computes
-// those and then updates the state, so the threads that have the other tokens never touch it.
+// The causal convolution. A thread has some channels of a run of one sequence's tokens.
+//
+// A sequence's first run is long enough for all the tokens that need its state, and then updates the state.
+// So the other runs never touch it.
 #pragma once
 
+#include <type_traits>
+
+#include "tkern/cuda/device/state_batch.cuh"
 #include "tkern/cuda/rows/formulas.cuh"
 #include "tkern/cuda/rows/octets.cuh"
 #include "tkern/spec/causal_conv.h"
@@ -9,189 +14,261 @@
 namespace tkern::detail::gpu {
 
 inline constexpr int kConvThreads = 128;
-/// Tokens that share a thread's read of the taps, and how many of them it has in flight.
-inline constexpr int kConvRun = 32, kConvLoads = 8;
-/// So many adjacent taps slide over inputs in registers.
-inline constexpr int kConvWindow = 4;
+/// Tokens that share a thread's read of the taps, and that it has in flight together.
+inline constexpr int kConvRun = 16;
+/// So many adjacent taps slide over so many aligned channels in registers.
+inline constexpr int kConvWindow = 4, kConvChannels = 4;
 
 struct ConvJob {
   ConvCall call;
-  int64_t state_blocks;
+  Divisor by_run_blocks;
+  bool packed_state;  ///< Whether its neighboring channels can be moved together, as those of x.
+  bool packed_taps;   ///< Whether a thread's taps are whole, aligned octets.
 };
 
-template <Format T>
-TKERN_DEVICE_FN void convolve_from_state(const ConvCall& call, int64_t s, int64_t channel) {
-  const StateTables& tables = call.tables;
-  const StateSequence sequence = state_sequence(tables, s);
-  const bool has_slot = tables.has_slot(sequence.slot);
-  const auto input = [&](int64_t t) {
-    return t >= 0 ? call.x.row(0, 0, sequence.first + t) + channel * stride_unit(T)
-                  : call.kept(sequence.slot, channel, call.past() + t);
-  };
-  for (int64_t t = 0; t < min_of(sequence.length, max_of(call.lag(0), 1)); ++t) {
-    float sum =
-        call.bias.present() && has_slot ? load_float(call.bias.data, call.bias.format, channel) : 0.0F;
-    for (int64_t tap = 0; has_slot && tap < call.width(); ++tap) {
-      sum = fmaf(load_float(input(t - call.lag(tap)), T, 0),
-                 load_float(call.weight.row(0, 0, channel), call.weight.format, tap), sum);
-    }
-    store_float(call.out.row(0, 0, sequence.first + t), T, channel, call.silu ? silu<T>(sum) : sum);
-  }
-  if (!has_slot || sequence.length == 0) return;
-  using Bits = std::conditional_t<T == Format::f32, uint32_t, uint16_t>;
-  for (int64_t t = first_snapshot(tables, sequence); t <= sequence.length; ++t) {  // its own slot last
-    const int64_t slot = t == sequence.length ? sequence.slot : snapshot_slot(tables, sequence, t);
-    const int64_t oldest = min_of(t + 1, sequence.length) - call.past();
-    for (int64_t age = 0; tables.has_slot(slot) && age < call.past(); ++age)
-      *reinterpret_cast<Bits*>(call.kept(slot, channel, age)) =
-          *reinterpret_cast<const Bits*>(input(oldest + age));
-  }
-}
-
-/// Eight channels of a run of tokens.
-template <Format T, bool Whole>
+/// `Channels` is kConvChannels, or 1 for any alignment, width and dilation.
+template <Format T, int Channels>
 class ConvRun {
  public:
-  __device__ __forceinline__ ConvRun(const ConvCall& call, int64_t first_token, int channel)
-      : call_(call),
-        sequence_(sequence_of_token(call.tables, first_token)),
-        first_(first_token),
-        end_(min_of(first_token + kConvRun, call.tables.tokens)),
-        channel_(channel),
-        channels_(static_cast<int>(call.channels())) {
-    load_floats<Whole>(call.bias.data, call.bias.format, channel, call.bias.present() ? channels_ : 0, bias_);
-  }
+  __device__ __forceinline__ ConvRun(const ConvJob& job, const StateSequence& sequence, int channel)
+      : job_(job), call_(job.call), sequence_(sequence), channel_(channel) {}
 
-  __device__ __forceinline__ void slide() {
+  /// Up to `Tokens` tokens from `first` on.
+  template <int Tokens>
+  __device__ __forceinline__ void slide(int64_t first) const {
+    constexpr int kPast = kConvWindow - 1;
     const int first_tap = kConvWindow - static_cast<int>(call_.width());
-    float taps[kConvWindow][kOctet], window[kConvWindow][kOctet];
-    load_window_taps(first_tap, taps);
+    const auto count = static_cast<int>(min_of(sequence_.length - first, Tokens));
+    Packed inputs[kPast + Tokens] = {};
+    const Byte* source = row_of(call_.x, first);
 #pragma unroll
-    for (int i = 1; i < kConvWindow; ++i) input(max_of(first_ - kConvWindow + i, 0)).unpack(window[i]);
-    for (int64_t token = first_; token < end_; token += kConvLoads) {
-      Octet<T> inputs[kConvLoads];
+    for (int i = 0; i < Tokens; ++i, source += call_.x.strides[2]) {
+      if (i < count) inputs[kPast + i] = *reinterpret_cast<const Packed*>(source);
+    }
 #pragma unroll
-      for (int i = 0; i < kConvLoads; ++i) inputs[i] = input(min_of(token + i, end_ - 1));
+    for (int i = 0; i < kPast; ++i) {
+      if (i >= first_tap) inputs[i] = first > 0 ? *row_as_packed(first - kPast + i) : kept(i - kPast);
+    }
+    float taps[kConvWindow][Channels], bias[Channels], window[kConvWindow][Channels];
+    load_taps(first_tap, taps, bias);
 #pragma unroll
-      for (int i = 0; i < kConvLoads; ++i) {
-        float sum[kOctet];
-        inputs[i].unpack(window[i % kConvWindow]);
-        memcpy(sum, bias_, sizeof(sum));
+    for (int i = 0; i < kPast; ++i) unpack(inputs[i], window[i]);
+    Byte* target = row_of(call_.out, first);
+#pragma unroll
+    for (int i = 0; i < Tokens; ++i, target += call_.out.strides[2]) {
+      if (i >= count) break;
+      float sums[Channels];
+      unpack(inputs[kPast + i], window[(kPast + i) % kConvWindow]);
+#pragma unroll
+      for (int c = 0; c < Channels; ++c) {
+        sums[c] = bias[c];
 #pragma unroll
         for (int tap = 0; tap < kConvWindow; ++tap) {
-          if (tap >= first_tap) add_tap(window[(i + 1 + tap) % kConvWindow], taps[tap], sum);
+          if (tap >= first_tap) sums[c] = fmaf(window[(i + tap) % kConvWindow][c], taps[tap][c], sums[c]);
         }
-        if (is_mine(token + i)) put(token + i, sum);
       }
+      *reinterpret_cast<Packed*>(target) = activated(sums);
     }
   }
 
-  /// For any width and dilation.
-  __device__ __forceinline__ void gather() {
-    for (int64_t token = first_; token < end_; ++token) {
-      if (!is_mine(token)) continue;
-      float sum[kOctet], x[kOctet], weights[kOctet];
-      memcpy(sum, bias_, sizeof(sum));
+  __device__ __forceinline__ void gather(int64_t first, int64_t end) const {
+    for (int64_t t = first; t < end; ++t) {
+      float sum[] = {call_.bias.present() ? load_float(call_.bias.data, call_.bias.format, channel_) : 0.0F},
+            x[1];
+#pragma unroll 4
       for (int tap = 0; tap < call_.width(); ++tap) {
-        input(token - call_.lag(tap)).unpack(x), load_tap(tap, weights);
-        add_tap(x, weights, sum);
+        unpack(input(t - call_.lag(tap)), x);
+        sum[0] = fmaf(x[0], load_float(call_.weight.row(0, 0, channel_), call_.weight.format, tap), sum[0]);
       }
-      put(token, sum);
+      *reinterpret_cast<Packed*>(row_of(call_.out, t)) = activated(sum);
+    }
+  }
+
+  __device__ __forceinline__ void put_zeros(int64_t first, int64_t end) const {
+#pragma unroll 1
+    for (int64_t t = first; t < end; ++t) *reinterpret_cast<Packed*>(row_of(call_.out, t)) = {};
+  }
+
+  /// The snapshots, and then the sequence's own slot.
+  __device__ __forceinline__ void update_states() const {
+    const StateTables& tables = call_.tables;
+    const auto past = static_cast<int>(call_.past());
+#pragma unroll 1
+    for (int64_t t = first_snapshot(tables, sequence_); t <= sequence_.length; ++t) {
+      const int64_t slot = t == sequence_.length ? sequence_.slot : snapshot_slot(tables, sequence_, t);
+      const int64_t oldest = min_of(t + 1, sequence_.length) - past;
+#pragma unroll 1
+      for (int age = 0; tables.has_slot(slot) && age < past; age += kConvWindow) {
+        Packed inputs[kConvWindow];
+#pragma unroll
+        for (int i = 0; i < kConvWindow; ++i) inputs[i] = input(oldest + min(age + i, past - 1));
+#pragma unroll
+        for (int i = 0; i < kConvWindow; ++i) {
+          if (age + i < past) keep(slot, age + i, inputs[i]);
+        }
+      }
     }
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ Octet<T> input(int64_t token) const {
-    return load_packed<T, Whole>(call_.x.row(0, 0, token), channel_, channels_);
+  using Bits = std::conditional_t<T == Format::f32, uint32_t, uint16_t>;
+  using Packed = std::conditional_t<Channels == 1, Bits, std::conditional_t<T == Format::f32, uint4, uint2>>;
+
+  [[nodiscard]] __device__ __forceinline__ Byte* row_of(const Tensor& rows, int64_t t) const {
+    return rows.row(0, 0, sequence_.first + t) + channel_ * sizeof(Bits);
   }
 
-  __device__ __forceinline__ void load_tap(int tap, float (&weights)[kOctet]) const {
+  [[nodiscard]] __device__ __forceinline__ const Packed* row_as_packed(int64_t t) const {
+    return reinterpret_cast<const Packed*>(row_of(call_.x, t));
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Packed input(int64_t t) const {
+    return t >= 0 ? *row_as_packed(t) : kept(static_cast<int>(t));
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Byte* state_at(int64_t slot, int age, int c) const {
+    const int64_t stride = call_.state.strides[2], unit = sizeof(Bits);
+    return call_.state.row(0, slot, 0) + (call_.transposed ? age : channel_ + c) * stride +
+           (call_.transposed ? channel_ + c : age) * unit;
+  }
+
+  /// The input of token `t`, which is negative.
+  [[nodiscard]] __device__ __forceinline__ Packed kept(int t) const {
+    const int age = static_cast<int>(call_.past()) + t;
+    if (job_.packed_state) return *reinterpret_cast<const Packed*>(state_at(sequence_.slot, age, 0));
+    Bits bits[Channels];
 #pragma unroll
-    for (int c = 0; c < kOctet; ++c)
-      weights[c] =
-          load_float(call_.weight.row(0, 0, min(channel_ + c, channels_ - 1)), call_.weight.format, tap);
+    for (int c = 0; c < Channels; ++c)
+      bits[c] = *reinterpret_cast<const Bits*>(state_at(sequence_.slot, age, c));
+    return read_as<Packed>(bits);
   }
 
-  __device__ __forceinline__ void load_window_taps(int first_tap, float (&taps)[kConvWindow][kOctet]) const {
+  __device__ __forceinline__ void keep(int64_t slot, int age, Packed packed) const {
+    if (job_.packed_state) {
+      *reinterpret_cast<Packed*>(state_at(slot, age, 0)) = packed;
+      return;
+    }
+    Bits bits[Channels];
+    memcpy(bits, &packed, sizeof(bits));
+#pragma unroll
+    for (int c = 0; c < Channels; ++c) *reinterpret_cast<Bits*>(state_at(slot, age, c)) = bits[c];
+  }
+
+  __device__ __forceinline__ void load_taps(int first_tap, float (&taps)[kConvWindow][Channels],
+                                            float (&bias)[Channels]) const {
     const Tensor& weight = call_.weight;
-    const bool compact = Whole && first_tap == 0 &&
-                         weight.strides[2] == kConvWindow * stride_unit(weight.format) &&
-                         is_aligned(weight.data, 16);
-    if (compact) {
+    PendingFloat biases[Channels];
 #pragma unroll
-      for (int pair = 0; pair < kOctet / 2; ++pair) {
-        float both[kOctet];
-        load_floats<true>(weight.row(0, 0, channel_ + 2 * pair), weight.format, 0, kOctet, both);
+    for (int c = 0; c < Channels; ++c)
+      biases[c] = {call_.bias.data, call_.bias.format, channel_ + c, call_.bias.present()};
+    if (job_.packed_taps) {
+      const Octet<T> octets[] = {load_packed<T, true>(weight.row(0, 0, channel_), 0, kOctet),
+                                 load_packed<T, true>(weight.row(0, 0, channel_ + 2), 0, kOctet)};
+      float values[2][kOctet];
+      octets[0].unpack(values[0]), octets[1].unpack(values[1]);
 #pragma unroll
-        for (int i = 0; i < kOctet; ++i) taps[i % kConvWindow][2 * pair + i / kConvWindow] = both[i];
-      }
+      for (int i = 0; i < 2 * kOctet; ++i)
+        taps[i % kConvWindow][i / kConvWindow] = values[i / kOctet][i % kOctet];
     } else {
 #pragma unroll
-      for (int tap = 0; tap < kConvWindow; ++tap) load_tap(max(tap - first_tap, 0), taps[tap]);
+      for (int i = 0; i < kConvWindow * Channels; ++i) {
+        const int tap = i % kConvWindow, c = i / kConvWindow;
+        taps[tap][c] =
+            PendingFloat(weight.row(0, 0, channel_ + c), weight.format, tap - first_tap, tap >= first_tap)
+                .as(weight.format);
+      }
+    }
+#pragma unroll
+    for (int c = 0; c < Channels; ++c) bias[c] = biases[c].as(call_.bias.format);
+  }
+
+  TKERN_DEVICE_FN void unpack(Packed packed, float (&values)[Channels]) {
+    if constexpr (T == Format::f32) {
+      memcpy(values, &packed, sizeof(values));
+    } else if constexpr (Channels == 1) {
+      values[0] = unpack_pair<T>(packed).x;
+    } else {
+      const float2 low = unpack_pair<T>(packed.x), high = unpack_pair<T>(packed.y);
+      values[0] = low.x, values[1] = low.y, values[2] = high.x, values[3] = high.y;
     }
   }
 
-  TKERN_DEVICE_FN void add_tap(const float (&x)[kOctet], const float (&weights)[kOctet],
-                               float (&sum)[kOctet]) {
-#pragma unroll
-    for (int c = 0; c < kOctet; ++c) sum[c] = fmaf(x[c], weights[c], sum[c]);
-  }
-
-  /// Whether convolve_from_state leaves this token to the run. Tokens come in order.
-  __device__ __forceinline__ bool is_mine(int64_t token) {
-    if (token >= end_) return false;
-    while (token >= sequence_.first + sequence_.length && sequence_.number + 1 < call_.tables.sequences)
-      sequence_ = state_sequence(call_.tables, sequence_.number + 1);
-    return token - sequence_.first >= max_of(call_.lag(0), 1) && token - sequence_.first < sequence_.length;
-  }
-
-  __device__ __forceinline__ void put(int64_t token, float (&sum)[kOctet]) const {
+  [[nodiscard]] __device__ __forceinline__ Packed activated(float (&sums)[Channels]) const {
     if (call_.silu) {
 #pragma unroll
-      for (float& value : sum) value = silu<T>(value);
+      for (float& sum : sums) sum = silu<T>(sum);
     }
-    store_packed<T, Whole>(call_.out.row(0, 0, token), channel_, channels_,
-                           call_.tables.has_slot(sequence_.slot) ? Octet<T>::pack(sum) : Octet<T>{});
+    if constexpr (T == Format::f32)
+      return read_as<Packed>(sums);
+    else if constexpr (Channels == 1)
+      return static_cast<Bits>(pack_pair<T>(sums[0], 0.0F));
+    else
+      return {pack_pair<T>(sums[0], sums[1]), pack_pair<T>(sums[2], sums[3])};
   }
 
+  const ConvJob& job_;
   const ConvCall& call_;
   StateSequence sequence_;
-  int64_t first_, end_;
-  int channel_, channels_;
-  float bias_[kOctet];
+  int channel_;
 };
 
-/// `Runs` is false where every sequence has one token, which then needs few registers.
-template <Format T, bool Whole, bool Runs>
-static __global__ void __launch_bounds__(kConvThreads) convolve(const __grid_constant__ ConvJob job) {
+/// The runs of sequence s are numbered from its first token / Tokens + s on. `Tokens` is 1 where every
+/// sequence has one token, which then needs few registers and no search.
+template <Format T, int Channels, int Tokens>
+static __global__ void __launch_bounds__(kConvThreads, T == Format::f32 && Tokens > 1 ? 4 : 6)
+    convolve(const __grid_constant__ ConvJob job) {
   const ConvCall& call = job.call;
+  uint32_t number = blockIdx.x;
+  const int channel =
+      (job.by_run_blocks.split(number) * kConvThreads + static_cast<int>(threadIdx.x)) * Channels;
   await_earlier_kernels();
-  if (blockIdx.x < job.state_blocks) {
-    const auto each = static_cast<unsigned>(ceil_div(call.channels(), kConvThreads));
-    const int64_t channel = blockIdx.x % each * kConvThreads + threadIdx.x;
-    if (channel < call.channels()) convolve_from_state<T>(call, blockIdx.x / each, channel);
-  } else if constexpr (Runs) {
-    const int64_t octets = ceil_div(call.channels(), kOctet);
-    const int64_t thread = (blockIdx.x - job.state_blocks) * kConvThreads + threadIdx.x;
-    if (thread / octets * kConvRun >= call.tables.tokens) return;
-    ConvRun<T, Whole> run(call, thread / octets * kConvRun, static_cast<int>(thread % octets) * kOctet);
-    Whole&& call.width() <= kConvWindow&& call.dilation == 1 ? run.slide() : run.gather();
-  }
+  const auto first_run = [&](int64_t s, int64_t token) {
+    return call.tables.query_starts.present()
+               ? static_cast<int64_t>(static_cast<uint64_t>(token) / Tokens) + s
+               : s;
+  };
+  const auto is_reached = [&](int64_t s, int64_t token) { return first_run(s, token) <= number; };
+  const StateSequence sequence =
+      state_sequence(call.tables, Tokens == 1 ? number : find_sequence(call.tables, is_reached));
+  const int64_t start = Tokens == 1 ? 0 : (number - first_run(sequence.number, sequence.first)) * Tokens;
+  if (channel >= call.channels() || start < 0 || start >= sequence.length) return;
+  const auto bound_at = [&](int64_t t) {
+    return min_of(max_of(t, Channels == 1 ? call.lag(0) : 0), sequence.length);
+  };
+  const int64_t first = start == 0 ? 0 : bound_at(start), end = bound_at(start + Tokens);
+  const ConvRun<T, Channels> run(job, sequence, channel);
+  if (!call.tables.has_slot(sequence.slot)) return run.put_zeros(first, end);
+  if constexpr (Channels == 1)
+    run.gather(first, end);
+  else
+    run.template slide<Tokens>(start);
+  if (start == 0) run.update_states();
+}
+
+template <Format T, int Channels, int Tokens>
+TKERN_FN Status launch_convolution(const ConvCall& call, cudaStream_t stream) {
+  const StateTables& tables = call.tables;
+  const Tensor& weight = call.weight;
+  const int64_t run_blocks = ceil_div(call.channels(), kConvThreads * Channels);
+  const int64_t runs = tables.sequences + (tables.query_starts.present() ? tables.tokens / Tokens : 0);
+  const bool packed_taps = weight.format == T && call.width() == kConvWindow && is_aligned(weight.data, 16) &&
+                           weight.strides[2] == kConvWindow * stride_unit(T);
+  const ConvJob job{call, divisor_of(run_blocks), Channels > 1 && call.transposed && are_whole(call.state),
+                    packed_taps};
+  return launch<convolve<T, Channels, Tokens>>({runs * run_blocks, kConvThreads}, stream, job);
 }
 
 template <FormatSet Set>
 TKERN_FN Status enqueue(Compiled<Set> /*formats*/, const ConvCall& call, cudaStream_t stream) {
   TKERN_TRY(check_countable(0, call.channels()));
-  const ConvJob job{call, call.tables.sequences * ceil_div(call.channels(), kConvThreads)};
-  const int64_t run_threads = ceil_div(call.tables.tokens, kConvRun) * ceil_div(call.channels(), kOctet);
-  return with_layout<Set>(
-      call.x.format, are_whole(call.x, call.out, call.bias), [&](auto format, auto whole) {
-        constexpr Format kFormat = decltype(format)::value;
-        if (!call.tables.query_starts.present())
-          return launch<convolve<kFormat, false, false>>({job.state_blocks, kConvThreads}, stream, job);
-        return launch<convolve<kFormat, decltype(whole)::value, true>>(
-            {job.state_blocks + ceil_div(run_threads, kConvThreads), kConvThreads}, stream, job);
-      });
+  return with_format<Set>(call.x.format, [&](auto format) {
+    constexpr Format kFormat = decltype(format)::value;
+    if (!are_whole(call.x, call.out) || call.width() > kConvWindow || call.dilation != 1)
+      return launch_convolution<kFormat, 1, kConvRun>(call, stream);
+    return call.tables.query_starts.present()
+               ? launch_convolution<kFormat, kConvChannels, kConvRun>(call, stream)
+               : launch_convolution<kFormat, kConvChannels, 1>(call, stream);
+  });
 }
 
 }  // namespace tkern::detail::gpu

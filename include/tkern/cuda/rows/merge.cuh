@@ -43,13 +43,27 @@ static __global__ void __launch_bounds__(kMergeWarps* kWarpSize)
   }
   total = warp_sum(total);
   __syncwarp();
-  for (int channel = lane_index(); channel < job.out.width(); channel += kWarpSize) {
-    float sum = 0.0F;
+  constexpr int kAtOnce = 4;
+  const auto width = static_cast<int>(job.out.width());
+  for (int first = lane_index(); first < width; first += kAtOnce * kWarpSize) {
+    float sums[kAtOnce] = {};
+#pragma unroll 2
     for (int i = 0; i < job.count; ++i) {
       const Tensor& part = job.parts[i].out;
-      if (!(weights[i] < 0.0F)) sum = fmaf(weights[i], load_float(row.in(part), part.format, channel), sum);
+      PendingFloat values[kAtOnce];
+#pragma unroll
+      for (int c = 0; c < kAtOnce; ++c)
+        values[c] = {row.in(part), part.format, first + c * kWarpSize,
+                     first + c * kWarpSize < width && !(weights[i] < 0.0F)};
+#pragma unroll
+      for (int c = 0; c < kAtOnce; ++c) sums[c] = fmaf(weights[i], values[c].as(part.format), sums[c]);
     }
-    store_float(row.in(job.out), job.out.format, channel, total == 0.0F ? 0.0F : sum / total);
+#pragma unroll
+    for (int c = 0; c < kAtOnce; ++c) {
+      if (first + c * kWarpSize < width)
+        store_float(row.in(job.out), job.out.format, first + c * kWarpSize,
+                    total == 0.0F ? 0.0F : sums[c] / total);
+    }
   }
   if (job.log_sum_exp.present() && lane_index() == 0)
     *reinterpret_cast<float*>(row.in(job.log_sum_exp)) = peak + logf(total);

@@ -121,6 +121,23 @@ TKERN_DEVICE_FN void fetch_words(const TileSource& source, uint32_t wanted_rows,
   }
 }
 
+/// Lane 2 * i has the address of row i, or null for zeros. Eight lanes copy each row.
+TKERN_DEVICE_FN void fetch_scattered_words(const Byte* own_row, int bytes, int pitch, uint32_t tile) {
+  const Byte* rows[kTileKeys / 4];
+#pragma unroll
+  for (int i = 0; i < kTileKeys / 4; ++i) {
+    rows[i] = reinterpret_cast<const Byte*>(
+        __shfl_sync(kWholeWarp, reinterpret_cast<uintptr_t>(own_row), 8 * i + lane_index() / 8 * 2));
+  }
+#pragma unroll 1
+  for (int offset = lane_index() % 8 * 4; offset < pitch; offset += 32) {
+#pragma unroll
+    for (int i = 0; i < kTileKeys / 4; ++i)
+      copy_async<4>(tile + (4 * i + lane_index() / 8) * pitch + offset, rows[i] + offset,
+                    rows[i] != nullptr && offset < bytes);
+  }
+}
+
 /// Two lanes find each row for themselves. They copy it if it is in format T and aligned, or if all rows are
 /// in one compressed format; else they decode it. Returns the tile's format.
 template <Format T, int Dim>
@@ -135,6 +152,10 @@ TKERN_DEVICE_FN Format fetch_scattered(const DecodePlan& plan, const Task& task,
   if (const auto format = static_cast<Format>(highest); lowest == highest && !is_float(format)) {
     const int pitch = code_pitch<Dim>(format, panel.channels);
     const int bytes = wanted ? static_cast<int>(row_bytes(format, panel.channels)) : 0;
+    if (__all_sync(kWholeWarp, pitch % 4 == 0 && (!wanted || (bytes % 4 == 0 && is_aligned(run.data, 4))))) {
+      fetch_scattered_words(wanted ? run.data : nullptr, warp_highest(bytes), pitch, shared_address(tile));
+      return format;
+    }
 #pragma unroll 8
     for (int i = lane_index() % 2; i < pitch; i += 2) tile[row * pitch + i] = i < bytes ? run.data[i] : 0;
     return format;

@@ -31,6 +31,7 @@ inline constexpr int kShortSplitKeys = 128;  // for up to 256 channels in all KV
 inline constexpr int kSplitKeys = 256;
 inline constexpr int kFillingChannels = 8192;  // KV heads times head size times splits that keep a GPU busy
 inline constexpr int64_t kGridBlocks = 4096;   // beyond which a grid sized from bounds may be mostly idle
+inline constexpr int kFewTasks = 4;  // of a head, whose idle blocks cost less than drawing the others
 
 enum class DecodeKernel {
   none,

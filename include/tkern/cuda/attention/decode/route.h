@@ -85,7 +85,7 @@ TKERN_FN bool plan_grid(DecodePlan& plan) {
   plan.by_group = divisor_of(plan.group), plan.by_kv_heads = divisor_of(plan.kv_heads);
   plan.by_task_lanes = divisor_of(plan.task_lanes), plan.by_max_splits = divisor_of(plan.parts.max_splits);
   plan.by_page_size = divisor_of(call.k.page_size());
-  return plan.parts.max_splits > 1 && streams * tasks > kGridBlocks;
+  return plan.parts.max_splits > 1 && tasks > kFewTasks && streams * tasks > kGridBlocks;
 }
 
 /// A guess must follow no entry of a table but page ids, which can be clamped.

@@ -33,8 +33,8 @@ TKERN_DEVICE_FN Splits splits_of(const DecodePlan& plan, const KeySequence& sequ
   }
   const int first = begin / kRoundKeys * kRoundKeys;
   const auto span = static_cast<unsigned>(end - first);
-  const unsigned wanted =
-      clamp_to(plan.by_filling_splits.divide_up(span), plan.min_split_keys, kLongSplitKeys);
+  unsigned wanted = clamp_to(plan.by_filling_splits.divide_up(span), plan.min_split_keys, kLongSplitKeys);
+  if (last > 0 && (last + 1) * plan.group > kTaskRows) wanted += wanted / 2;  // drafts leave larger parts
   const unsigned keys = round_up(max(wanted, plan.by_max_splits.divide_up(span)), kRoundKeys);
   return {first, static_cast<int>(keys), static_cast<int>(max((span + keys - 1) / keys, 1U))};
 }

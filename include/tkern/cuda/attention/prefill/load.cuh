@@ -18,7 +18,7 @@ TKERN_DEVICE_FN void store_chunk(uint32_t address, uint4 chunk) {
 /// Lanes i and i + 16 hold the address of row i. Eight lanes copy each line of 128 bytes. `dim` counts halves
 /// of words.
 template <int Rows>
-TKERN_DEVICE_FN void copy_slab(uint32_t slab, int panels, const Byte* own_row, int dim) {
+TKERN_DEVICE_FN void copy_slab(TileAddress slab, int panels, const Byte* own_row, int dim) {
   const int chunk = lane_index() % 8;
 #pragma unroll
   for (int step = 0; step < kSlabRows / 4; ++step) {
@@ -27,7 +27,7 @@ TKERN_DEVICE_FN void copy_slab(uint32_t slab, int panels, const Byte* own_row, i
 #pragma unroll
     for (int panel = 0; panel < panels; ++panel) {
       const int channel = panel * kPanelChannels + chunk * kChunkChannels;
-      copy_async(slab + chunk_offset<Rows>(row, chunk) + panel * Rows * kPanelRowBytes,
+      copy_async(slab.for_panel(panel) + chunk_offset<Rows>(row, chunk) + panel * Rows * kPanelRowBytes,
                  reinterpret_cast<const Byte*>(source) + 2 * channel, source != 0 && channel < dim);
     }
   }
@@ -42,21 +42,30 @@ TKERN_DEVICE_FN uint4 load_chunk(uint32_t address) {
   return chunk;
 }
 
-/// Aligned fp8 rows arrive in the tile itself, all at once, and each thread then widens the groups that it
-/// copied.
+/// Aligned fp8 rows arrive in the tile itself, all at once. Each 32 bytes lie where they start once widened.
 template <Format F, int Rows>
-TKERN_DEVICE_FN void widen_slab(uint32_t slab, int panels, const Byte* row, int dim, float scale) {
+TKERN_DEVICE_FN void widen_slab(TileAddress slab, int panels, const Byte* own_row, int dim, float scale) {
   const auto chunk_at = [&](int panel, int chunk) {
-    return slab +
+    return slab.for_panel(panel) +
            chunk_offset<Rows>(lane_index() % kSlabRows, 8 * panel + lane_index() / kSlabRows * 4 + chunk);
   };
+  const int piece = lane_index() % 8;
 #pragma unroll 1
-  for (int piece = 0; piece < 2 * panels; ++piece) {
-    const int channel = piece / 2 * kPanelChannels + lane_index() / kSlabRows * 32 + piece % 2 * 16;
-    copy_async(chunk_at(piece / 2, piece % 2), row + channel, row != nullptr && channel < dim);
+  for (int row = lane_index() / 8; row < kSlabRows; row += 4) {
+    const auto* source =
+        reinterpret_cast<const Byte*>(__shfl_sync(kWholeWarp, reinterpret_cast<uintptr_t>(own_row), row));
+    const uint32_t offset = chunk_offset<Rows>(row, piece / 2 * 4 + piece % 2);
+#pragma unroll
+    for (int panel = 0; panel < panels; panel += 2) {
+      const int channel = panel * kPanelChannels + 16 * piece;
+      if (panel + piece / 4 < panels)
+        copy_async(slab.for_panel(panel) + offset + panel * Rows * kPanelRowBytes, source + channel,
+                   source != nullptr && channel < dim);
+    }
   }
   commit_copies();
   await_copies<0>();
+  __syncwarp();
 #pragma unroll 1
   for (int panel = 0; panel < panels; ++panel) {
     const uint4 low = load_chunk(chunk_at(panel, 0)), high = load_chunk(chunk_at(panel, 1));
@@ -80,7 +89,7 @@ TKERN_DEVICE_FN void decode_slab_to_f32(uint32_t slab, int panels, const RowSour
 }
 
 template <Format F, int Rows, bool OfQueries, class Fp8Scale>
-TKERN_DEVICE_FN void load_slab(uint32_t slab, int panels, const RowSource& row, int dim,
+TKERN_DEVICE_FN void load_slab(TileAddress slab, int panels, const RowSource& row, int dim,
                                const Fp8Scale& fp8_scale) {
   const int halves = F == Format::f32 ? 2 * dim : dim;
   const auto all_are = [&](Format format, bool whole_chunks) {
@@ -90,14 +99,16 @@ TKERN_DEVICE_FN void load_slab(uint32_t slab, int panels, const RowSource& row, 
   if (all_are(F, halves % kChunkChannels == 0)) return copy_slab<Rows>(slab, panels, row.data, halves);
   const float scale = fp8_scale();
   if constexpr (F == Format::f32) {
-    decode_slab_to_f32<Rows>(slab, panels, row, dim, scale);
+    decode_slab_to_f32<Rows>(slab.start, panels, row, dim, scale);
   } else if (!OfQueries && all_are(Format::fp8_e4m3, dim % 16 == 0)) {
     widen_slab<F, Rows>(slab, panels, row.data, dim, scale);
   } else {
 #pragma unroll 1
     for (int group = lane_index() / kSlabRows; group < 2 * panels; group += kWarpSize / kSlabRows) {
       convert_group<F>(row, group, dim, scale, [&](int chunk, uint4 values) {
-        store_chunk(slab + chunk_offset<Rows>(lane_index() % kSlabRows, 4 * group + chunk), values);
+        store_chunk(
+            slab.for_panel(group / 2) + chunk_offset<Rows>(lane_index() % kSlabRows, 4 * group + chunk),
+            values);
       });
     }
   }
@@ -111,7 +122,7 @@ TKERN_DEVICE_FN void load_queries(const Problem& problem, const Task& task, int 
   const QueryRow query = query_row(problem, task, row);
   const Byte* data =
       row < task.rows ? problem.call.q.row(task.sequence.batch, query.head, query.token) : nullptr;
-  load_slab<F, Rows, true>(tile + slab * kSlabRows * kPanelRowBytes, Panels, {data, F},
+  load_slab<F, Rows, true>({tile + slab * kSlabRows * kPanelRowBytes}, Panels, {data, F},
                            static_cast<int>(problem.call.head_dim()), [] { return 1.0F; });
 }
 
@@ -140,7 +151,7 @@ TKERN_DEVICE_FN RowSource source_of_key(const Problem& problem, bool values, con
 /// Loads slab `slab` of the tile of K or V that starts at `first_key`.
 template <Format F, int Keys>
 TKERN_DEVICE_FN void load_keys(const Problem& problem, bool values, const Task& task, int first_key, int slab,
-                               uint32_t tile, int panels) {
+                               TileAddress tile, int panels) {
   const KvStore& store = values ? problem.call.v : problem.call.k;
   const int key = first_key + slab * kSlabRows + lane_index() % kSlabRows;
   load_slab<F, Keys, false>(tile + slab * kSlabRows * kPanelRowBytes, panels,

@@ -86,7 +86,7 @@ class PortableWarp {
       for (int first = 0; first < kKeys * kPanels * kPanelRowBytes; first += 16 * Tiles::kWarps * kWarpSize)
         copy_async(tile + first + 16 * threadIdx.x, staged + first + 16 * threadIdx.x);
     } else {
-      load_keys<F, kKeys>(problem_, values, task_, first_key, warp_index(), tile, kPanels);
+      load_keys<F, kKeys>(problem_, values, task_, first_key, warp_index(), {tile}, kPanels);
     }
     commit_copies();
   }
@@ -126,6 +126,7 @@ template <Format F, class Tiles>
 static __global__ void __launch_bounds__(Tiles::kWarps* kWarpSize, Tiles::kResidentBlocks)
     portable_kernel(const __grid_constant__ Problem problem) {
   auto& shared = block_memory<PortableShared<Tiles>>();
+  if (is_all_decode(problem)) return keep_stream_order();
   Scheduler<Tiles> scheduler(problem, shared.window);
   if (warp_index() != 0) await_inputs(problem);
   while (true) {

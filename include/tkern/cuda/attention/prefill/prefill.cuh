@@ -27,6 +27,7 @@ TKERN_FN Status enqueue(Compiled<Queries> /*formats*/, const PrefillTasks<F, Ker
       return launch_hopper<F, decltype(tiles)>(plan, tasks.round, stream);
     };
     if constexpr (Kernel == PrefillKernel::latent) {
+      if (plan.is_step) return with(LatentTiles<true, true>{});
       return plan.values_in_keys ? with(LatentTiles<true>{}) : with(LatentTiles<false>{});
     } else {
       if constexpr (!Biased) {

@@ -33,7 +33,7 @@ struct ScoreRule {
 
 struct Problem : PrefillPlan {
   ScoreRule rule;
-  Extent group, page_size;
+  Extent group, kv_heads, page_size;
   Extent task_rows;        ///< At most the rows of a tile.
   int round;               ///< Of the staging.
   int section_keys;        ///< kSectionBytes in keys of one head.
@@ -41,7 +41,8 @@ struct Problem : PrefillPlan {
   bool stores_chunks;      ///< Whether rows of out take aligned 16-byte stores in q's format.
   bool copies_slabs;  ///< Whether each slab of K and of V is evenly spaced rows that fill the tile as they
                       ///< are.
-  bool draws;         ///< Whether the counter hands out the tasks, or they are dealt in a fixed order.
+  bool has_whole_queries;  ///< Whether rows of q are aligned, and of whole panels.
+  bool draws;              ///< Whether the counter hands out the tasks, or they are dealt in a fixed order.
 };
 
 /// Keys [begin, end).
@@ -152,6 +153,7 @@ TKERN_FN Problem make_problem(const PrefillPlan& plan, int task_rows, int round)
   return {plan,
           make_score_rule(call),
           extent_of(call.group()),
+          extent_of(call.kv_heads()),
           extent_of(call.k.page_size()),
           extent_of(task_rows),
           round,
@@ -160,6 +162,7 @@ TKERN_FN Problem make_problem(const PrefillPlan& plan, int task_rows, int round)
           call.out.format == call.q.format && call.q.format != Format::f32 && has_aligned_rows(call.out) &&
               call.value_dim() % kChunkChannels == 0,
           slabs_in_pages && fills_tile(call.k) && fills_tile(call.v),
+          has_aligned_rows(call.q) && call.head_dim() % kPanelChannels == 0,
           false};
 }
 

@@ -81,6 +81,18 @@ TKERN_FN void plan_prefill(const AttentionCall& call, const Device& device, Pref
                      static_cast<int>(reach_of(call.visibility))};
 }
 
+/// Once all else is planned.
+TKERN_FN bool is_latent_step(const PrefillPlan& plan) {
+  const AttentionCall& call = plan.call;
+  const Visibility& sight = call.visibility;
+  const bool in_order =
+      call.addressing != Addressing::blocks && !call.positions.present() && !call.has_query_start;
+  const bool sees_all =
+      sight.left >= kMaxKeys && sight.chunk == 0 && (sight.causal || sight.right >= kMaxKeys);
+  return plan.values_in_keys && !plan.biased && plan.staging.tiles == nullptr && in_order && sees_all &&
+         token_count(call) <= call.sequences * kRoomQueries;
+}
+
 /// The most splits that a sequence can want.
 TKERN_FN int64_t wanted_splits(const PrefillPlan& plan) {
   const AttentionCall& call = plan.call;
@@ -144,7 +156,9 @@ TKERN_FN void plan_staging(const Scratch& spare, PrefillPlan& plan) {
   // seen.
   if (call.positions.present() && (call.k.list != nullptr || call.v.list != nullptr)) return;
   Staging staging{};
-  staging.least_rows = plan.in_bytes ? 1 : (plain ? 2 : 1) * plan.split_rule.tile_rows + 1;
+  // So many tiles of rows gather a tile of keys in less time than it takes to stage it and read it back.
+  const int gatherers = plan.kernel == PrefillKernel::latent ? 4 : plain ? 2 : 1;
+  staging.least_rows = plan.in_bytes ? 1 : gatherers * plan.split_rule.tile_rows + 1;
   if (query_bound(call) * call.group() < staging.least_rows) return;
   const int keys = tile_keys_of(plan.kernel, plan.key_dim);
   const auto tile_bytes = [&](int dim) { return keys * round_up(dim, 64) * (plan.in_bytes ? 1 : 2); };

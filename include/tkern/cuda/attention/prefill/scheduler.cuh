@@ -23,6 +23,44 @@ struct alignas(16) SequenceShape {
 /// In shared memory: the sequences among which the last task lay, one for each lane.
 using SequenceWindow = SequenceShape[kWarpSize];
 
+TKERN_DEVICE_FN SequenceShape shape_of(const AttentionCall& call, int s, const Sequence& sequence) {
+  const int64_t first_entry =
+      call.page_starts.present() ? index_at(call.page_starts, s) : sequence.first_slot;
+  return {static_cast<int>(sequence.first_token), static_cast<int>(sequence.queries),
+          static_cast<int>(sequence.keys), static_cast<int>(first_entry)};
+}
+
+TKERN_DEVICE_FN Sequence sequence_of(const AttentionCall& call, int s, const SequenceShape& shape) {
+  const int64_t id_bytes = call.pages.format == Format::i32 ? 4 : 8;
+  return {call.addressing == Addressing::dense ? s : 0,
+          shape.first_token,
+          shape.queries,
+          shape.keys,
+          shape.first_entry,
+          call.pages.row(0, 0, s) + shape.first_entry * id_bytes};
+}
+
+/// For a whole warp. Without a counter, numbers are dealt to the blocks back and forth, which evens out a
+/// sorted list.
+TKERN_DEVICE_FN int draw_number(const Problem& problem, uint32_t round) {
+  if (round < kDealtRounds || !problem.draws) {
+    return static_cast<int>(round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x));
+  }
+  const uint32_t drawn = lane_index() == 0 ? atomicAdd(problem.counter, 1U) : 0;
+  return static_cast<int>(kDealtRounds * gridDim.x + __shfl_sync(kWholeWarp, drawn, 0));
+}
+
+/// For a whole warp. The splits share evenly the tiles from the first query's begin to the last one's end.
+/// The outer ones also have whatever queries at other positions see beyond those.
+template <int Keys>
+TKERN_DEVICE_FN KeySpan share_of(const KeySpan& outer, int split, int splits) {
+  if (splits == 1) return {0, INT32_MAX};
+  const int first = outer.begin / Keys, tiles = ceil_div(outer.end, Keys) - first;
+  const int bound = (first + quotient(tiles * (split + lane_index() % 2), splits)) * Keys;
+  const KeySpan share{uniform(bound), __shfl_sync(kWholeWarp, bound, 1)};
+  return {split > 0 ? share.begin : 0, split + 1 < splits ? share.end : INT32_MAX};
+}
+
 /// One warp calls it, with all its lanes.
 template <class Tiles>
 class Scheduler {
@@ -49,7 +87,7 @@ class Scheduler {
   __device__ __forceinline__ void find_task(TaskRecord<Tiles::kRows>& task) {
     const auto kv_heads = static_cast<int>(problem_.call.kv_heads());
     bool moved = rounds_ == 0;
-    int number = draw_number();
+    int number = draw_number(problem_, rounds_++);
     while (first_sequence_ < count_sequences(problem_) && !rarely(is_empty_round(problem_))) {
       if (moved) window_[lane_index()] = read_own_shape();
       const SequenceShape own = window_[lane_index()];
@@ -63,7 +101,7 @@ class Scheduler {
       } else if (describe(locate(own_tiles, own.keys, number - first_number_), own_splits, task)) {
         return;
       } else {
-        number = draw_number();
+        number = draw_number(problem_, rounds_++);
       }
       __syncwarp();
     }
@@ -97,38 +135,10 @@ class Scheduler {
     int tile;  ///< Of its row tiles times its splits.
   };
 
-  /// Without a counter, numbers are dealt to the blocks back and forth, which evens out a sorted list.
-  __device__ __forceinline__ int draw_number() {
-    const uint32_t round = rounds_++;
-    if (round < kDealtRounds || !problem_.draws) {
-      return static_cast<int>(round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x));
-    }
-    const uint32_t drawn = lane_index() == 0 ? atomicAdd(problem_.counter, 1U) : 0;
-    return static_cast<int>(kDealtRounds * gridDim.x + __shfl_sync(kWholeWarp, drawn, 0));
-  }
-
   __device__ __forceinline__ SequenceShape read_own_shape() const {
-    const AttentionCall& call = problem_.call;
     const int s = first_sequence_ + lane_index();
-    if (s >= count_sequences(problem_)) return {};
-    const Sequence sequence = find_sequence(problem_, s);
-    const int64_t first_entry =
-        call.page_starts.present() ? index_at(call.page_starts, s) : sequence.first_slot;
-    return {static_cast<int>(sequence.first_token), static_cast<int>(sequence.queries),
-            static_cast<int>(sequence.keys), static_cast<int>(first_entry)};
-  }
-
-  __device__ __forceinline__ Sequence sequence_of(int lane) const {
-    const AttentionCall& call = problem_.call;
-    const SequenceShape shape = window_[lane];
-    const int s = first_sequence_ + lane;
-    const int64_t id_bytes = call.pages.format == Format::i32 ? 4 : 8;
-    return {call.addressing == Addressing::dense ? s : 0,
-            shape.first_token,
-            shape.queries,
-            shape.keys,
-            shape.first_entry,
-            call.pages.row(0, 0, s) + shape.first_entry * id_bytes};
+    return s < count_sequences(problem_) ? shape_of(problem_.call, s, find_sequence(problem_, s))
+                                         : SequenceShape{};
   }
 
   /// Task `index` of the window, each of whose lanes has `own_tiles` tasks for each KV head.
@@ -166,16 +176,6 @@ class Scheduler {
     return {lane % kWarpSize, first_head + index - rank * heads, row_tile};
   }
 
-  /// The splits share evenly the tiles from the first query's begin to the last one's end. The outer ones
-  /// also have whatever queries at other positions see beyond those.
-  TKERN_DEVICE_FN KeySpan share_of(const KeySpan& outer, int split, int splits) {
-    if (splits == 1) return {0, INT32_MAX};
-    const int first = outer.begin / Tiles::kKeys, tiles = ceil_div(outer.end, Tiles::kKeys) - first;
-    const int bound = (first + quotient(tiles * (split + lane_index() % 2), splits)) * Tiles::kKeys;
-    const KeySpan share{uniform(bound), __shfl_sync(kWholeWarp, bound, 1)};
-    return {split > 0 ? share.begin : 0, split + 1 < splits ? share.end : INT32_MAX};
-  }
-
   /// Returns false for a task of another round.
   __device__ __forceinline__ bool describe(const Place& place, int own_splits,
                                            TaskRecord<Tiles::kRows>& task) const {
@@ -183,7 +183,7 @@ class Scheduler {
     const StagedHead staged = staged_head(problem_, s, place.kv_head);
     if (staged.round != problem_.round) return false;
     __syncwarp();
-    const Sequence sequence = sequence_of(place.lane);
+    const Sequence sequence = sequence_of(problem_.call, s, window_[place.lane]);
     const auto queries = static_cast<int>(sequence.queries);
     const int splits = max(__shfl_sync(kWholeWarp, own_splits, place.lane), 1);
     const int split = splits == 1 ? 0 : quotient(place.tile, row_tiles(queries));
@@ -204,7 +204,7 @@ class Scheduler {
       const KeySpan whole = seen_by(problem_, sequence, i < 0 ? (i + 2) * (queries - 1) : first_query + i);
       if (first < 0) {
         outer = {warp_lowest(i < 0 ? whole.begin : INT32_MAX), warp_highest(i < 0 ? whole.end : 0)};
-        share = share_of(outer, split, splits);
+        share = share_of<Tiles::kKeys>(outer, split, splits);
       }
       const KeySpan span{max(whole.begin, share.begin), min(whole.end, share.end)};
       if (i >= 0 && first + lane_index() < count) task.spans[i] = span;
@@ -255,8 +255,11 @@ TKERN_FN Status plan_grid(int blocks_per_multiprocessor, cudaStream_t stream, Pr
   const bool sorted = dense && !call.kv_lens.present() && !call.positions.present() && !call.mask.present() &&
                       call.sequences <= kWarpSize && call.k.pool.rows() <= problem.section_keys;
   const bool staged = problem.staging.tiles != nullptr;  // that kernel resets the counter
-  problem.draws =
-      problem.staging.rounds > 1 || !(most_tasks <= kDealtRounds * blocks || sorted || problem.beside_decode);
+  // Unless its sequences are split into tasks that are much alike, such a step has one for each block at
+  // most.
+  const bool small_step = problem.is_step && row_tiles * (dense ? sequences : 1) * call.kv_heads() <= blocks;
+  problem.draws = problem.staging.rounds > 1 ||
+                  !(most_tasks <= kDealtRounds * blocks || sorted || small_step || problem.beside_decode);
   if (!problem.draws || staged) return {};
   return launch<reset_counter<uint32_t>>({1, 1}, stream, problem.counter);
 }

@@ -56,6 +56,19 @@ TKERN_DEVICE_FN int splits_of(const Problem& problem, int queries, int keys) {
                       static_cast<int>(problem.call.kv_heads()));
 }
 
+/// For a whole block: whether a batch that looks like a decode step turns out to be one. The stream waits for
+/// this answer, and a scheduler would take much longer over it.
+TKERN_DEVICE_FN bool is_all_decode(const Problem& problem) {
+  const Tensor& starts = problem.call.query_starts;
+  if (!problem.beside_decode || !starts.present()) return false;
+  admit_next_kernel();
+  bool has_prompt = false;
+#pragma unroll 1
+  for (uint32_t s = threadIdx.x; s < problem.call.sequences; s += blockDim.x)
+    has_prompt |= index_at(starts, s + 1) - index_at(starts, s) > problem.decode_queries;
+  return __syncthreads_or(has_prompt ? 1 : 0) == 0;
+}
+
 /// For merge_splits.
 struct Splitter {
   TKERN_DEVICE_FN SplitSequence find(const Problem& problem, int s) {

@@ -7,6 +7,7 @@
 #include "tkern/cuda/device/alignment.h"
 #include "tkern/cuda/device/numbers.cuh"
 #include "tkern/cuda/device/ptx.cuh"
+#include "tkern/cuda/device/wgmma.cuh"
 
 namespace tkern::detail::gpu::prefill {
 
@@ -57,7 +58,8 @@ struct HopperTiles : HopperRows<KeyDim, ValueDim, Biased, InBytes> {
   static constexpr int kRows = kConsumers * 64;
   static constexpr int kKeys = tile_keys_of(PrefillKernel::hopper, KeyDim);
   static constexpr int kStages = KeyDim == 64 || InBytes ? 3 : 2;  // of K and of V; more gain nothing
-  static constexpr bool kValuesInKeys = false;
+  static constexpr int kSparePanels = 0;
+  static constexpr bool kValuesInKeys = false, kOfStep = false;
   static constexpr bool kQueriesInRegisters =
       kConsumers == 2 && KeyDim <= (Biased ? 96 : 128);  // the others have none to spare
   static constexpr int kQueryStages = KeyDim <= 128 ? 2 : 1;
@@ -66,16 +68,23 @@ struct HopperTiles : HopperRows<KeyDim, ValueDim, Biased, InBytes> {
   static constexpr int kProducerRegisters = kConsumers == 3 ? 32 : 40;
 };
 
-/// Shared memory holds q and two tiles: two of K where V lies inside it, else one of each.
-template <bool ValuesInKeys>
-struct LatentTiles : HopperRows<kLatentKeyDim, kLatentValueDim, true, false> {
+/// The panels of V that the latent kernel's first warpgroup mixes.
+inline constexpr int kLeadPanels = 2;
+
+/// Most of q lies in the first warpgroup's registers. Where V lies inside K, shared memory then holds two
+/// tiles, and a third but for its kLeadPanels. Otherwise it holds one of K, one of V, and the weights.
+template <bool ValuesInKeys, bool OfStep = false>
+struct LatentTiles : HopperRows<kLatentKeyDim, kLatentValueDim, !OfStep, false> {
+  static constexpr bool kOfStep = OfStep;  // see PrefillPlan::is_step
   static constexpr int kConsumers = 2, kScorers = 1;
   static constexpr int kRows = 64;
   static constexpr int kKeys = tile_keys_of(PrefillKernel::latent, kLatentKeyDim);
+  static constexpr int kQueryPanels = 3;  // in shared memory
   static constexpr int kStages = ValuesInKeys ? 2 : 1;
+  static constexpr int kSparePanels = ValuesInKeys ? kLatentKeyDim / 64 - kLeadPanels : 1;
   static constexpr bool kValuesInKeys = ValuesInKeys;
   static constexpr int kQueryStages = 1, kTaskStages = 2;
-  static constexpr int kConsumerRegisters = 216, kProducerRegisters = 72;
+  static constexpr int kConsumerRegisters = 232, kFollowerRegisters = 224, kProducerRegisters = 48;
 };
 
 /// The same value, which must be equal in all lanes. The compiler then keeps it in a uniform register.
@@ -95,6 +104,18 @@ TKERN_DEVICE_FN Layout& block_memory() {
 inline constexpr int kPanelChannels = 64;
 inline constexpr int kPanelRowBytes = 128;
 inline constexpr int kChunkChannels = 8;
+
+/// An address in a tile whose panels from kLeadPanels on may lie `gap` bytes further than they would.
+struct TileAddress {
+  uint32_t start;
+  uint32_t gap = 0;
+
+  [[nodiscard]] __device__ __forceinline__ uint32_t for_panel(int panel) const {
+    return panel < kLeadPanels ? start : start + gap;
+  }
+
+  __device__ __forceinline__ TileAddress operator+(int bytes) const { return {start + bytes, gap}; }
+};
 
 /// Where a chunk lies in a tile of so many rows. This is the 128-byte swizzle of TMA and wgmma; it also keeps
 /// ldmatrix free of bank conflicts.
@@ -132,12 +153,6 @@ TKERN_DEVICE_FN void for_each_element(float (&slab)[Blocks][4], const Body& body
 template <int Blocks>
 TKERN_DEVICE_FN void clear(float (&slab)[Blocks][4]) {
   for_each_element(slab, [](float& x, int, int) { x = 0.0F; });
-}
-
-/// Makes the compiler hold a slab in registers at this point, and move no use of it across.
-template <int Blocks>
-TKERN_DEVICE_FN void pin(float (&slab)[Blocks][4]) {
-  for_each_element(slab, [](float& x, int, int) { asm volatile("" : "+f"(x)::"memory"); });
 }
 
 /// Rounds a slab into the left operands of the next product, one for each 16 columns.

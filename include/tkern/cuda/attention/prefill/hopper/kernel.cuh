@@ -13,8 +13,8 @@ namespace tkern::detail::gpu::prefill {
 template <class Tiles>
 inline constexpr int kHopperThreads = (1 + Tiles::kConsumers) * kWarpgroupSize;
 
-template <Format F, class Tiles>
-using ConsumerOf = std::conditional_t<Tiles::kScorers == 1, LatentConsumer<F, Tiles>, Consumer<F, Tiles>>;
+template <class Tiles>
+using SharedOf = std::conditional_t<Tiles::kScorers == 1, LatentShared<Tiles>, HopperShared<Tiles>>;
 
 /// For any other target it is empty.
 template <Format F, class Tiles>
@@ -22,7 +22,10 @@ static __global__ void __launch_bounds__(kHopperThreads<Tiles>, 1)
     hopper_kernel([[maybe_unused]] const __grid_constant__ Problem problem,
                   [[maybe_unused]] const __grid_constant__ TensorMaps maps) {
   if constexpr (kCompilingHopper) {
-    auto& shared = block_memory<typename ConsumerOf<F, Tiles>::Shared>();
+    auto& shared = block_memory<SharedOf<Tiles>>();
+    if (Tiles::kScorers > 1 && is_all_decode(problem)) return keep_stream_order();
+    if constexpr (Tiles::kOfStep) prefetch_step_tables(problem.call);
+    if (Tiles::kScorers == 1 && threadIdx.x == 2 * kWarpSize) make_rehearsal(problem, shared.tasks[0]);
     if (threadIdx.x == 0) shared.init(gathers_keys(maps));
     if (threadIdx.x == kWarpSize) prefetch_maps(maps);
     clear_unused_queries<Tiles>(problem, shared);
@@ -31,16 +34,22 @@ static __global__ void __launch_bounds__(kHopperThreads<Tiles>, 1)
     if (warp < kWarpgroupWarps) {
       shrink_registers<Tiles::kProducerRegisters>();
       Producer<F, Tiles>(problem, maps, shared, warp).run();
-    } else {
+    } else if constexpr (Tiles::kScorers > 1) {
       grow_registers<Tiles::kConsumerRegisters>();
-      ConsumerOf<F, Tiles>(problem, shared, warp / kWarpgroupWarps - 1).run();
+      Consumer<F, Tiles>(problem, shared, warp / kWarpgroupWarps - 1).run();
+    } else if (warp < 2 * kWarpgroupWarps) {
+      grow_registers<Tiles::kConsumerRegisters>();
+      LatentLeader<F, Tiles>(problem, shared).run();
+    } else {
+      grow_registers<Tiles::kFollowerRegisters>();
+      LatentFollower<F, Tiles>(problem, shared).run();
     }
   }
 }
 
 template <Format F, class Tiles>
 TKERN_FN Status launch_hopper(const PrefillPlan& plan, int round, cudaStream_t stream) {
-  constexpr int kSharedBytes = sizeof(typename ConsumerOf<F, Tiles>::Shared);
+  constexpr int kSharedBytes = sizeof(SharedOf<Tiles>);
   static_assert(kSharedBytes <= 227 << 10);
   TensorMaps maps{};
   TKERN_TRY(make_tensor_maps(plan.call, Tiles::kRows, Tiles::kKeys, maps));

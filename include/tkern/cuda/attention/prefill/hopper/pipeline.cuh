@@ -98,9 +98,14 @@ struct HopperShared {
   static constexpr int kKeyBytes = Tiles::kKeys * Tiles::kKeyPanels * kPanelRowBytes;
   static constexpr int kValueBytes =
       Tiles::kValuesInKeys ? 0 : Tiles::kKeys * Tiles::kValuePanels * kPanelRowBytes;
+  static constexpr int kLeadBytes = Tiles::kKeys * kLeadPanels * kPanelRowBytes;
+  static constexpr int kRestBytes = kKeyBytes - kLeadBytes;
+  /// Where V lies inside K, the rest of a tile is read for one step longer than its lead panels.
+  using RestCursor = Cursor<Tiles::kStages + 1>;
 
   Byte queries[Tiles::kQueryStages][kQueryBytes];
-  Byte tiles[Tiles::kStages * (kKeyBytes + kValueBytes)];
+  Byte
+      tiles[Tiles::kStages * (kKeyBytes + kValueBytes) + Tiles::kSparePanels * Tiles::kKeys * kPanelRowBytes];
   TaskRecord<Tiles::kRows> tasks[Tiles::kTaskStages];
   SequenceWindow window;
   TileNote notes[Tiles::kStages];  ///< Only in a biased kernel.
@@ -111,6 +116,12 @@ struct HopperShared {
 
   __device__ __forceinline__ Byte* tile(int side, int stage) {
     return tiles + stage * (kKeyBytes + kValueBytes) + side * kKeyBytes;
+  }
+
+  __device__ __forceinline__ TileAddress address_of(int side, int stage, const RestCursor& rest) {
+    if (!Tiles::kValuesInKeys) return {shared_address(tile(side, stage))};
+    return {shared_address(tiles) + stage * kLeadBytes,
+            static_cast<uint32_t>((Tiles::kStages - 1 - stage) * kLeadBytes + rest.stage * kRestBytes)};
   }
 
   /// Called by a whole warp, once the tile at `key` is full.

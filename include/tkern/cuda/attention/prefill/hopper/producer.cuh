@@ -6,8 +6,10 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "tkern/cuda/attention/prefill/hopper/pipeline.cuh"
+#include "tkern/cuda/attention/prefill/hopper/step_scheduler.cuh"
 #include "tkern/cuda/attention/prefill/hopper/tensor_map.cuh"
 
 namespace tkern::detail::gpu::prefill {
@@ -23,10 +25,10 @@ TKERN_DEVICE_FN void prefetch_maps(const TensorMaps& maps) {
 
 /// Eight lanes clear a row of a tile.
 template <int Rows>
-TKERN_DEVICE_FN void clear_row(uint32_t tile, int row, int panels) {
+TKERN_DEVICE_FN void clear_row(TileAddress tile, int row, int panels) {
 #pragma unroll
   for (int panel = 0; panel < panels; ++panel)
-    store_chunk(tile + (panel * Rows + row) * kPanelRowBytes + lane_index() % 8 * 16, {});
+    store_chunk(tile.for_panel(panel) + (panel * Rows + row) * kPanelRowBytes + lane_index() % 8 * 16, {});
 }
 
 /// Rows that no box of q reaches are computed and dropped. As zeros they keep the softmax on its fast path.
@@ -34,8 +36,20 @@ template <class Tiles>
 TKERN_DEVICE_FN void clear_unused_queries(const Problem& problem, HopperShared<Tiles>& shared) {
   const int row = problem.task_rows.value + static_cast<int>(threadIdx.x) / 8;
   if (row >= Tiles::kRows) return;
-  for (auto& tile : shared.queries) clear_row<Tiles::kRows>(shared_address(tile), row, Tiles::kQueryPanels);
+  for (auto& tile : shared.queries) clear_row<Tiles::kRows>({shared_address(tile)}, row, Tiles::kQueryPanels);
   fence_async_proxy();
+}
+
+/// A task of one tile that reads and stores nothing. The other warps fetch their instructions on it, from
+/// memory that the kernels before have most likely pushed out of L2, while the first real task is being
+/// found.
+template <int Rows>
+TKERN_DEVICE_FN void make_rehearsal(const Problem& problem, TaskRecord<Rows>& task) {
+  const int splits = problem.parts.max_splits;
+  static_cast<Task&>(task) = {{0, 0, 1, 0, 0, nullptr}, 0,      0, 0, splits, kNotStaged, 2, 0,
+                              Task::kRehearsal,         {0, 1}, {}};
+  task.spans[0] = {0, kMaxKeys};
+  task.map.first_tile = 0, task.map.shift = 0, task.map.mixed[0] = 0;
 }
 
 /// One of its four warps.
@@ -76,19 +90,22 @@ class Producer {
 
   __device__ __forceinline__ void lead_or_gather() {
     const bool leads = warp_ == 0;
-    Scheduler<Tiles> scheduler(problem_, shared_.window);
+    std::conditional_t<Tiles::kOfStep, StepScheduler<Tiles>, Scheduler<Tiles>> scheduler(problem_,
+                                                                                         shared_.window);
     bool was_long = false;
-    bool rehearses = problem_.rehearses && !problem_.beside_decode;
-    for (TaskCursor at;; at.advance(), rehearses = false) {
+    TaskCursor at;
+    if (Tiles::kScorers == 1 && leads && problem_.rehearses && !problem_.beside_decode) start_rehearsal(at);
+    for (;; at.advance()) {
       Record& task = shared_.tasks[at.stage];
       if (leads) {
         await_slot(at, was_long);
-        rehearses ? make_rehearsal(task) : scheduler.next(task);
+        scheduler.next(task);
         shared_.task_ring.publish(at);
       }
       shared_.task_ring.await_full(at);
       if (uniform(task.rows) == 0) return keep_stream_order();
       was_long = uniform(task.tiles.end - task.tiles.begin) > kShortTaskTiles * kKeys;
+      if (Tiles::kScorers == 1 && leads) prefetch_queries(task);
       if (leads) load_query_tile(task);
       if (member() >= 0) {
         for_each_tile(task, [&](int key, const TileNote& note) {
@@ -101,22 +118,30 @@ class Producer {
     }
   }
 
-  /// A task of one tile that reads and stores nothing. The other warps fetch their instructions on it, from
-  /// memory that the kernels before have most likely pushed out of L2, while the first real task is being
-  /// found.
-  __device__ __forceinline__ void make_rehearsal(Record& task) const {
-    if (lane_index() != 0) return;
-    const int splits = problem_.parts.max_splits;
-    static_cast<Task&>(task) = {{0, 0, 1, 0, 0, nullptr}, 0,      0, 0, splits, kNotStaged, 2, 0,
-                                Task::kRehearsal,         {0, 1}, {}};
-    task.spans[0] = {0, kKeys};
-    task.map.first_tile = 0, task.map.shift = 0, task.map.mixed[0] = 0;
+  /// The leading warp's part in the rehearsal, which is to pass it on.
+  __device__ __forceinline__ void start_rehearsal(TaskCursor& at) {
+    shared_.task_ring.publish(at), shared_.task_ring.release(at), shared_.query_ring.publish(query_);
+    if (member() >= 0) ring().publish(tile_);
+    at.advance(), query_.advance(), tile_.advance(), rest_.advance();
+  }
+
+  /// The latent kernel reads most of q itself, and would wait for memory between its tasks.
+  __device__ __forceinline__ void prefetch_queries(const Task& task) const {
+#pragma unroll 1
+    for (int row = lane_index(); row < task.rows; row += kWarpSize) {
+      const QueryRow query = query_row(problem_, task, row);
+      const Byte* data = problem_.call.q.row(task.sequence.batch, query.head, query.token);
+#pragma unroll
+      for (int panel = 0; panel < Tiles::kKeyPanels; ++panel) {
+        if (panel * kPanelChannels < problem_.call.head_dim()) prefetch_to_l2(data + panel * kPanelRowBytes);
+      }
+    }
   }
 
   template <class Load>
   __device__ __forceinline__ void for_each_tile(const Record& task, const Load& load) {
     const int end = uniform(task.tiles.end);
-    for (int key = uniform(task.tiles.begin); key < end; tile_.advance()) {
+    for (int key = uniform(task.tiles.begin); key < end; tile_.advance(), rest_.advance()) {
       const int next_key = task.template key_after<Tiles>(problem_, key);
       load(key, TileNote{next_key, task.template mask_work<Tiles>(problem_, key)});
       key = Tiles::kBiased ? uniform(next_key) : next_key;
@@ -141,9 +166,7 @@ class Producer {
     const uint32_t tile = shared_address(shared_.queries[query_.stage]);
     const QueryRow first = query_row(problem_, task, 0);
     shared_.query_ring.await_empty(query_);
-    if (task.rows == Task::kRehearsal) {
-      shared_.query_ring.publish(query_);
-    } else if (rarely(maps_.queries.box_rows == 0)) {
+    if (rarely(maps_.queries.box_rows == 0)) {
 #pragma unroll 1
       for (int slab = 0; slab < Tiles::kRows / kSlabRows; ++slab)
         load_queries<F, Tiles::kRows, Tiles::kQueryPanels>(problem_, task, slab, tile);
@@ -153,7 +176,7 @@ class Producer {
       Barrier& barrier = shared_.query_ring.full(query_);
       barrier.arrive_expecting(maps_.queries.box_rows * Tiles::kQueryPanels * kPanelRowBytes);
       if (is_elected()) {
-        copy_rows<Tiles::kRows>(tile, Tiles::kQueryPanels, maps_.queries,
+        copy_rows<Tiles::kRows>({tile}, Tiles::kQueryPanels, maps_.queries,
                                 static_cast<int>(task.sequence.batch), first.token, first.head,
                                 eviction_policy(false), barrier);
       }
@@ -163,13 +186,13 @@ class Producer {
   }
 
   template <int TileRows>
-  TKERN_DEVICE_FN void copy_rows(uint32_t target, int panels, const TensorMap& tensor, int i0, int i1, int i2,
-                                 uint64_t policy, Barrier& barrier) {
+  TKERN_DEVICE_FN void copy_rows(TileAddress target, int panels, const TensorMap& tensor, int i0, int i1,
+                                 int i2, uint64_t policy, Barrier& barrier) {
 #pragma unroll
-    for (int panel = 0; panel < Tiles::kQueryPanels; ++panel) {
+    for (int panel = 0; panel < max_of(Tiles::kQueryPanels, Tiles::kKeyPanels); ++panel) {
       if (panel >= panels) break;
-      copy_box(target + panel * TileRows * kPanelRowBytes, tensor.map, i0, i1, i2, panel * kPanelChannels,
-               policy, barrier);
+      copy_box(target.for_panel(panel) + panel * TileRows * kPanelRowBytes, tensor.map, i0, i1, i2,
+               panel * kPanelChannels, policy, barrier);
     }
   }
 
@@ -212,7 +235,7 @@ class Producer {
         const auto from_owner = [&](int64_t value) {
           return __shfl_sync(kWholeWarp, static_cast<int>(value), owner);
         };
-        const uint32_t target = tile_address() + from_owner(row) * kPanelRowBytes;
+        const TileAddress target = tile_address() + from_owner(row) * kPanelRowBytes;
         const int page = from_owner(place.page);
         const int slot = from_owner(place.slot);
         if (is_elected())
@@ -238,7 +261,12 @@ class Producer {
   __device__ __forceinline__ void copy_staged_tile(const Byte* staged) {
     const int bytes = kKeys * panels() * kPanelRowBytes;
     ring().full(tile_).arrive_expecting(member() == 0 ? bytes : 0);
-    if (member() == 0 && is_elected()) copy_bytes(tile_address(), staged, bytes, ring().full(tile_));
+    if (member() == 0 && is_elected()) {
+      const int lead = Tiles::kValuesInKeys ? HopperShared<Tiles>::kLeadBytes : 0;
+      if (lead != 0) copy_bytes(tile_address().start, staged, lead, ring().full(tile_));
+      copy_bytes(tile_address().for_panel(kLeadPanels) + lead, staged + lead, bytes - lead,
+                 ring().full(tile_));
+    }
     __syncwarp();
   }
 
@@ -276,8 +304,8 @@ class Producer {
   }
   __device__ __forceinline__ const TensorMap& pool() const { return maps_.pools[side()]; }
   __device__ __forceinline__ auto& ring() const { return shared_.tile_rings[side()]; }
-  __device__ __forceinline__ uint32_t tile_address() const {
-    return shared_address(shared_.tile(side(), tile_.stage));
+  __device__ __forceinline__ TileAddress tile_address() const {
+    return shared_.address_of(side(), tile_.stage, rest_);
   }
 
   const Problem& problem_;
@@ -287,6 +315,7 @@ class Producer {
   uint32_t landings_ = 0;  ///< Their parity only.
   Cursor<Tiles::kQueryStages> query_;
   Cursor<Tiles::kStages> tile_;
+  typename HopperShared<Tiles>::RestCursor rest_;
 };
 
 }  // namespace tkern::detail::gpu::prefill

@@ -10,9 +10,6 @@
 
 namespace tkern::detail::gpu::prefill {
 
-inline constexpr int kWarpgroupWarps = 4;
-inline constexpr int kWarpgroupSize = kWarpgroupWarps * kWarpSize;
-
 /// True in one lane of the warp. Unlike a test of the lane's number, it lets TMA be issued without a loop.
 TKERN_DEVICE_FN bool is_elected() {
   uint32_t elected = 0;
@@ -74,9 +71,6 @@ class Barrier {
   uint64_t state_;
 };
 
-/// Makes this thread's writes to shared memory visible to wgmma and TMA.
-TKERN_DEVICE_FN void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 /// Copies the box that starts at [i0, i1, i2, channel] of a tensor, and counts its bytes at `barrier`. What
 /// lies outside the tensor arrives as zeros.
 TKERN_DEVICE_FN void copy_box(uint32_t target, const CUtensorMap& map, int i0, int i1, int i2, int channel,
@@ -100,10 +94,11 @@ TKERN_DEVICE_FN void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-/// The block's numbered barriers; 0 is __syncthreads.
-template <int Threads>
-TKERN_DEVICE_FN void arrive_at(int barrier) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
+/// The reverse of load_matrices.
+TKERN_DEVICE_FN void store_matrices(uint32_t address, const uint32_t (&m)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(m[0]),
+               "r"(m[1]), "r"(m[2]), "r"(m[3])
+               : "memory");
 }
 
 template <int Registers>

@@ -1,4 +1,4 @@
-// Asynchronous matrix products of a warpgroup: 64 rows, one slab for each warp, 32 bytes of terms at a time.
+// The tiles of attention as operands of a warpgroup's products.
 #pragma once
 
 #include <cstdint>
@@ -25,69 +25,6 @@ class Descriptor {
   uint32_t low_;
 };
 
-/// As for a slab. It keeps the compiler from moving uses of these registers across the calls below.
-template <int Steps>
-TKERN_DEVICE_FN void pin(uint32_t (&operands)[Steps][4]) {
-#pragma unroll
-  for (int i = 0; i < 4 * Steps; ++i) asm volatile("" : "+r"(operands[i / 4][i % 4])::"memory");
-}
-
-TKERN_DEVICE_FN void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-TKERN_DEVICE_FN void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-/// Waits until at most `Pending` committed groups are unfinished.
-template <int Pending>
-TKERN_DEVICE_FN void await_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
-}
-
-// An instruction names each of its accumulators, so the lists for each count of columns are spelled out.
-// clang-format off
-#define TKERN_NAMES_64 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-                       "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define TKERN_NAMES_80 TKERN_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define TKERN_NAMES_96 TKERN_NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define TKERN_NAMES_128 TKERN_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define TKERN_BLOCK(b) "+f"(d[b][0]), "+f"(d[b][1]), "+f"(d[b][2]), "+f"(d[b][3])
-#define TKERN_TWO_BLOCKS(b) TKERN_BLOCK(b), TKERN_BLOCK((b) + 1)
-#define TKERN_SUMS_64 TKERN_TWO_BLOCKS(0), TKERN_TWO_BLOCKS(2), TKERN_TWO_BLOCKS(4), TKERN_TWO_BLOCKS(6)
-#define TKERN_SUMS_80 TKERN_SUMS_64, TKERN_TWO_BLOCKS(8)
-#define TKERN_SUMS_96 TKERN_SUMS_80, TKERN_TWO_BLOCKS(10)
-#define TKERN_SUMS_128 TKERN_SUMS_96, TKERN_TWO_BLOCKS(12), TKERN_TWO_BLOCKS(14)
-#define TKERN_WGMMA_OF(terms, type, columns, add, operands, ...)                                \
-  asm volatile("{ .reg .pred add; setp.ne.s32 add, " add ", 0;\n"                               \
-               "wgmma.mma_async.sync.aligned.m64n" #columns "k" #terms ".f32." type "." type    \
-               " {" TKERN_NAMES_##columns "}, " operands "; }" : TKERN_SUMS_##columns : __VA_ARGS__)
-#define TKERN_WGMMA(columns, ...)                                                                          \
-  if constexpr (Columns == (columns) && F == Format::f16) TKERN_WGMMA_OF(16, "f16", columns, __VA_ARGS__); \
-  if constexpr (Columns == (columns) && F == Format::bf16) TKERN_WGMMA_OF(16, "bf16", columns, __VA_ARGS__)
-#define TKERN_FROM_MEMORY "r"(static_cast<int>(add)), "l"(a), "l"(b)
-#define TKERN_FROM_REGISTERS "r"(static_cast<int>(add)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(ByRows)
-// clang-format on
-
-/// d = a * b^T, plus d if `add`.
-template <Format F, int Columns>
-TKERN_DEVICE_FN void multiply(float (*d)[4], uint64_t a, uint64_t b, bool add) {
-  static_assert(Columns == 64 || Columns == 80 || Columns == 128);
-  TKERN_WGMMA(64, "%32", "%33, %34, add, 1, 1, 0, 0", TKERN_FROM_MEMORY);
-  TKERN_WGMMA(80, "%40", "%41, %42, add, 1, 1, 0, 0", TKERN_FROM_MEMORY);
-  TKERN_WGMMA(128, "%64", "%65, %66, add, 1, 1, 0, 0", TKERN_FROM_MEMORY);
-}
-
-/// The same with `a` in registers; with `ByRows`, a * b.
-template <Format F, int Columns, int ByRows = 0>
-TKERN_DEVICE_FN void multiply(float (*d)[4], const uint32_t (&a)[4], uint64_t b, bool add) {
-  static_assert(Columns == 64 || Columns == 80 || Columns == 96 || Columns == 128);
-  if constexpr (F == Format::fp8_e4m3) {
-    static_assert(Columns == 128 && ByRows == 0);
-    TKERN_WGMMA_OF(32, "e4m3", 128, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1", TKERN_FROM_REGISTERS);
-  }
-  TKERN_WGMMA(64, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, %38", TKERN_FROM_REGISTERS);
-  TKERN_WGMMA(80, "%40", "{%41, %42, %43, %44}, %45, add, 1, 1, %46", TKERN_FROM_REGISTERS);
-  TKERN_WGMMA(96, "%48", "{%49, %50, %51, %52}, %53, add, 1, 1, %54", TKERN_FROM_REGISTERS);
-  TKERN_WGMMA(128, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, %70", TKERN_FROM_REGISTERS);
-}
-
 /// Where step `step` of a product starts in a tile whose `rows` rows each hold all the terms of a sum.
 TKERN_DEVICE_FN constexpr int step_offset(int step, int rows) {
   return step / 4 * rows * kPanelRowBytes + step % 4 * 32;
@@ -112,20 +49,5 @@ TKERN_DEVICE_FN void mix_values(float (&output)[Blocks][4], const uint32_t (&wei
     }
   }
 }
-
-#undef TKERN_FROM_REGISTERS
-#undef TKERN_FROM_MEMORY
-#undef TKERN_WGMMA
-#undef TKERN_WGMMA_OF
-#undef TKERN_SUMS_128
-#undef TKERN_SUMS_96
-#undef TKERN_SUMS_80
-#undef TKERN_SUMS_64
-#undef TKERN_TWO_BLOCKS
-#undef TKERN_BLOCK
-#undef TKERN_NAMES_128
-#undef TKERN_NAMES_96
-#undef TKERN_NAMES_80
-#undef TKERN_NAMES_64
 
 }  // namespace tkern::detail::gpu::prefill
