@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21...3.31)
-project(tkern VERSION 0.1.0 DESCRIPTION "Transformer kernels for inference engines" LANGUAGES CXX)
+project(tkern VERSION 0.2.0 DESCRIPTION "Transformer kernels for inference engines" LANGUAGES CXX)
 
 # By default nothing is compiled: the library is its headers. The presets turn the rest on.
 option(TKERN_CPU "Provide the CPU kernels, which need Highway" ON)

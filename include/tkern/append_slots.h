@@ -16,8 +16,8 @@ namespace tkern {
 ///     new_lens[s]     = kv_lens[s] + tokens
 ///
 /// Shapes:   block_table is [sequence, page]; if it is absent, sequence s has page s, as in a dense cache.
-/// slots and
-///           positions are [sequence, token], and the lengths [sequence]. An absent output is not stored.
+///           slots and positions are [sequence, token], and the lengths [sequence]. An absent output is not
+///           stored.
 /// Aliasing: `new_lens` may be exactly `kv_lens`.
 template <class Table = ConstAnyView, class Lens, class Slots, class Positions = AnyView,
           class NewLens = AnyView>

@@ -29,7 +29,7 @@ def parameters(function):
     """The positional parameters in order, and the others, each as `name` or `name=default`."""
     positional, keywords = [], []
     for each in inspect.signature(function).parameters.values():
-        text = str(each.replace(annotation=each.empty))
+        text = str(each.replace(annotation=each.empty)).replace(" ", "")
         (positional if each.kind == each.POSITIONAL_OR_KEYWORD else keywords).append(text)
     return positional, keywords
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from exported import release_0_1
+from exported import release_0_1, release_0_2
 
 import tkern.ops
 
@@ -15,13 +15,20 @@ def arguments(schema):
     return [(each.name, str(each.real_type), each.is_write) for each in schema.arguments]
 
 
-@pytest.mark.parametrize("name", ["release_0_1.pt2", "release_0_1.functional.pt2"])
-def test_a_program_saved_by_release_0_1_runs(name):
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        (release_0_1, "release_0_1.pt2"),
+        (release_0_1, "release_0_1.functional.pt2"),
+        (release_0_2, "release_0_2.pt2"),
+    ],
+)
+def test_a_program_saved_by_a_release_runs(release, name):
     torch.manual_seed(0)
-    inputs = release_0_1.inputs(5)
+    inputs = release.inputs(5)
     eager_inputs = [each.clone() for each in inputs]
-    assert torch.equal(torch.export.load(FOLDER / name).module()(*inputs), release_0_1.layer(*eager_inputs))
-    assert torch.equal(inputs[-1], eager_inputs[-1])
+    assert torch.equal(torch.export.load(FOLDER / name).module()(*inputs), release.layer(*eager_inputs))
+    assert all(map(torch.equal, inputs, eager_inputs))
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.schemas")), ids=lambda path: path.stem)

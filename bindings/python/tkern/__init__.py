@@ -48,7 +48,7 @@ from ._rows import (
     swiglu,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "FORMATS", "Block", "BlockList", "PageList", "Quantized", "Trace", "activate", "add_layer_norm",

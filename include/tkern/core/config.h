@@ -6,7 +6,7 @@
 #pragma once
 
 #define TKERN_VERSION_MAJOR 0
-#define TKERN_VERSION_MINOR 1
+#define TKERN_VERSION_MINOR 2
 #define TKERN_VERSION_PATCH 0
 
 #ifdef __CUDACC__

@@ -158,6 +158,26 @@ HWY_INLINE void prefetch(const Byte* row, BatchAt at) {
 template <Format F>
 HWY_INLINE void prefetch(const Byte*, VectorAt) {}
 
+/// As prefetch, for a long run of memory. It asks L2 for a line of the next four pages instead, of each in
+/// turn. The CPU's own prefetcher then follows four streams, and does not stall at the start of each page.
+template <Format F>
+HWY_INLINE void prefetch_pages(const Byte* row, BatchAt at) {
+  constexpr uintptr_t kPage = 4096, kPages = 4, kLine = kCacheLine;
+  const auto first = reinterpret_cast<uintptr_t>(row + at.first * stride_unit(F));
+  constexpr uintptr_t kBytes = kBatchLanes * stride_unit(F);
+  HWY_UNROLL(4)
+  for (uintptr_t offset = 0; offset < kBytes; offset += kLine) {
+    const uintptr_t address = first + offset, line = address % (kPages * kPage) / kLine;
+    const uintptr_t next_pages = (address | (kPages * kPage - 1)) + 1;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(next_pages + line % kPages * kPage + line / kPages * kLine), 0, 2);
+  }
+}
+
+template <Format F>
+HWY_INLINE void prefetch_pages(const Byte*, VectorAt) {}
+
 /// A row to be written. If `streamed`, it is aligned to 16 bytes and written past the caches.
 struct OutputRow {
   Byte* data;

@@ -57,8 +57,7 @@ HWY_NOINLINE void standardize_row(const MeasuredRow<Standardizer>& rows, const L
   const Vec offset = splat(call.norm.options.weight_offset);
   const bool is_plain = row.factors.is_plain();
   for_each_batch(0, call.norm.x.width(), [&](auto at) TKERN_VECTOR_LAMBDA {
-    prefetch<F>(row.ahead[0], at);
-    if (row.ahead[1] != nullptr) prefetch<F>(row.ahead[1], at);
+    row.template prefetch_ahead<F>(at);
     auto values = load<F>(row.x, at);
     if (HWY_UNLIKELY(!is_plain)) values = product_plus(values, prescale, minus_shift);
     values = product(minus(values, mean), inverse);

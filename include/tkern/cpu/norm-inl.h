@@ -66,6 +66,13 @@ struct MeasuredRow {
   OutputRow y;
   const Byte* ahead[2];
   Factors factors;
+  bool in_long_runs;  ///< Whether the inputs are compact, and come from memory.
+
+  template <Format F, class At>
+  HWY_INLINE void prefetch_ahead(At at) const {
+    in_long_runs ? prefetch_pages<F>(ahead[0], at) : prefetch<F>(ahead[0], at);
+    if (ahead[1] != nullptr) in_long_runs ? prefetch_pages<F>(ahead[1], at) : prefetch<F>(ahead[1], at);
+  }
 };
 
 using NormRow = MeasuredRow<NormFactors>;
@@ -77,8 +84,7 @@ HWY_NOINLINE void scale_row(const NormRow& rows, const Byte* weight, int64_t wid
             offset = splat(weight_offset);
   const bool is_rescaled = row.factors.first != 1.0F;
   for_each_batch(0, width, [&](auto at) TKERN_VECTOR_LAMBDA {
-    prefetch<F>(row.ahead[0], at);
-    if (row.ahead[1] != nullptr) prefetch<F>(row.ahead[1], at);
+    row.template prefetch_ahead<F>(at);
     auto values = load<F>(row.x, at);
     if (HWY_UNLIKELY(is_rescaled)) values = product(values, first);
     values = product(values, second);
@@ -115,6 +121,8 @@ HWY_INLINE NormSteps norm_steps(Format activations, Format weights) {
 /// most this many rows, and this many bytes unless it is one row.
 inline constexpr int64_t kNormGroup = 8;
 inline constexpr int64_t kNormGroupBytes = 4096;
+/// Prefetching beyond the end of such a run wastes little.
+inline constexpr int64_t kLongRunBytes = 1 << 20;
 /// A sum that is streamed or not stored is kept on the stack if it fits in this many bytes, and else in y.
 inline constexpr int64_t kKeptSumBytes = 32768;
 
@@ -127,6 +135,11 @@ HWY_NOINLINE void normalize_rows(const NormCall& call, const Steps& steps, int64
   const bool stream_sum = fits && should_stream(call.sum, call.x, other);
   const bool stream_y =
       (fits || call.sum.present() || !call.update.present()) && should_stream(call.y, call.x, other);
+  const auto is_compact = [&](const Tensor& rows) { return !rows.present() || rows.strides[2] == bytes; };
+  // Short 16-bit rows wait for their arithmetic, not for memory.
+  const bool waits = stream_y && (call.x.format == Format::f32 || bytes > kNormGroupBytes);
+  const bool in_long_runs =
+      waits && is_compact(call.x) && is_compact(other) && call.x.extents[2] * bytes >= kLongRunBytes;
   const int64_t group = clamp_to(kNormGroupBytes / bytes, 1, kNormGroup);
   RowIndex at = row_index(call.x, begin);
   RowIndex ahead = row_index(call.x, min_of(begin + group, end - 1));
@@ -147,7 +160,8 @@ HWY_NOINLINE void normalize_rows(const NormCall& call, const Steps& steps, int64
                  row_at(other, at),
                  {y, stream_y},
                  {row_at(call.x, ahead), row_at(other, ahead)},
-                 steps.measure(x, width, call.options.eps)};
+                 steps.measure(x, width, call.options.eps),
+                 in_long_runs};
     }
     for (int64_t i = 0; i < count; ++i) steps.write(rows[i], call);
   }

@@ -44,16 +44,16 @@ HWY_MAYBE_UNUSED HWY_NOINLINE void transpose(const float* from, int64_t from_str
 }
 
 /// Calls `take(offset, v, sum)` with each vector of the Height x kPanelRows sums over i < depth of
-/// scalars[h * height_stride + i * depth_stride] * panel[i * Step], where panel[i] is kPanelRows wide.
-template <int Height, int Step, class Take>
+/// scalars[h * height_stride + i * depth_stride] * panel[i], where panel[i] is kPanelRows wide.
+template <int Height, class Take>
 HWY_INLINE void for_panel_sums(const float* scalars, int64_t height_stride, int64_t depth_stride,
                                const float* panel, int64_t depth, const Take& take) {
-  constexpr int64_t kStride = int64_t{Step} * kPanelRows;
   Vec sums[size_t{Height}][kPanelVectors];
   HWY_UNROLL(12)
   for (int h = 0; h < Height; ++h) sums[h][0] = sums[h][1] = zeros();
   HWY_UNROLL(4)
-  for (const float* end = panel + depth * kStride; panel != end; panel += kStride, scalars += depth_stride) {
+  for (const float* end = panel + depth * kPanelRows; panel != end;
+       panel += kPanelRows, scalars += depth_stride) {
     const Vec first = load(panel);
     const Vec second = load(panel + kLanes);
     HWY_UNROLL(12)
@@ -74,7 +74,7 @@ HWY_INLINE void for_panel_sums(const float* scalars, int64_t height_stride, int6
 template <int Height, bool Accumulate>
 HWY_INLINE void multiply_panel(const float* scalars, int64_t height_stride, int64_t depth_stride,
                                const float* panel, int64_t depth, const float* rescales, float* out) {
-  for_panel_sums<Height, 1>(
+  for_panel_sums<Height>(
       scalars, height_stride, depth_stride, panel,
       depth, [=](int64_t at, int64_t v, Vec sum) HWY_ATTR __attribute__((always_inline)) {
         store(Accumulate ? hn::MulAdd(load(out + at), load(rescales + v * kLanes), sum) : sum, out + at);

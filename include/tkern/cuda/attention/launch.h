@@ -18,7 +18,6 @@ namespace tkern::detail::gpu {
 
 template <FormatSet Queries>
 TKERN_FN Status run_tasks(const Route& route, cudaStream_t stream) {
-  TKERN_TRY(run<Queries>(DecodeSetup{route.decode}, stream));
   // The kernel that most likely has less to do goes second, and starts on the multiprocessors that fall idle.
   const bool prefills = route.prefill.kernel != PrefillKernel::none;
   if (prefills && !route.prefill.beside_decode) TKERN_TRY(run<Queries>(route.prefill, stream));
@@ -37,18 +36,20 @@ template <FormatSet Queries>
 TKERN_FN Status run_route(const AttentionRequest& request, const Device& device, cudaStream_t stream) {
   Route route;
   TKERN_TRY(route_attention(request, device, route));
+  TKERN_TRY(run<Queries>(DecodeSetup{route.decode}, stream));
   TKERN_TRY(run_tasks<Queries>(route, stream));
   return run_merges<Queries>(route, stream);
 }
 
-/// The sequences' own keys do not wait for the prefix, unless a kernel has to count their tasks first.
+/// The sequences' own keys do not wait for the prefix.
 template <FormatSet Queries>
 TKERN_FN Status run_prefix_route(const PrefixRoute& prefix, const Device& device, cudaStream_t stream) {
   Route groups, rests;
   TKERN_TRY(route_attention(prefix.groups, device, groups));
   TKERN_TRY(route_attention(prefix.rests, device, rests));
-  if (rests.decode.queue.starts == nullptr) rests.decode.beside_prefill = true;
+  rests.decode.beside_prefill = true;
   TKERN_TRY(run<Queries>(prefix.tables, stream));
+  TKERN_TRY(run<Queries>(DecodeSetup{rests.decode}, stream));
   for (const Route* route : {&groups, &rests}) TKERN_TRY(run_tasks<Queries>(*route, stream));
   for (const Route* route : {&groups, &rests}) TKERN_TRY(run_merges<Queries>(*route, stream));
   return run<Queries>(merge_of(prefix), stream);

@@ -5,6 +5,7 @@
 
 #include "tkern/cuda/attention/parts.h"
 #include "tkern/cuda/device/alignment.h"
+#include "tkern/cuda/device/divisor.h"
 #include "tkern/cuda/device/scan.cuh"
 
 namespace tkern::detail::gpu {
@@ -60,7 +61,7 @@ TKERN_DEVICE_FN RowTarget finish_row(const AttentionCall& call, int64_t batch, i
 /// `Batch` parts of each before it needs any.
 template <int Batch, int Panels = 1>
 struct Merger {
-  static constexpr int kResidentBlocks = Batch * Panels > 4 ? 4 : 8;
+  static constexpr int kResidentBlocks = Batch * Panels > 8 ? 4 : 8;
 
   TKERN_SHARED_FN int items_per_row(const Parts& parts) {
     return ceil_div(parts.pitch, Panels * kMergedChannels);
@@ -118,22 +119,26 @@ struct Merger {
   }
 };
 
-/// The merges of all sequences are numbered in a row and dealt to the warps. `Splitter::find(plan, s)` says
-/// how the kernel before split a sequence, and `Splitter::count(plan)` how many there are.
+/// The sequences go in windows of 32, and each of the `teams` of blocks takes every so many. A team's merges
+/// are numbered in a row and dealt to its warps. `Splitter::find(plan, s)` says how the kernel before split a
+/// sequence, and `Splitter::count(plan)` how many there are.
 template <class Splitter, class Way, class Plan>
 static __global__ void __launch_bounds__(kMergingWarps* kWarpSize, Way::kResidentBlocks)
-    merge_splits(const __grid_constant__ Plan plan) {
+    merge_splits(const __grid_constant__ Plan plan, Divisor teams) {
   admit_next_kernel();  // this one is too short to hide its start otherwise
   // The kernel before writes no table, and let this one start only once the tables were final.
   const auto heads = static_cast<int>(plan.call.heads());
   const int sequences = Splitter::count(plan);
-  int item = static_cast<int>(blockIdx.x) * kMergingWarps + warp_index();
-  for (int first = 0; first < sequences; first += kWarpSize) {
+  uint32_t member = blockIdx.x;
+  const int team = teams.split(member),
+            team_warps = static_cast<int>(teams.divide(gridDim.x)) * kMergingWarps;
+  int item = static_cast<int>(member) * kMergingWarps + warp_index();
+  for (int first = team * kWarpSize; first < sequences; first += static_cast<int>(teams.value) * kWarpSize) {
     const SplitSequence own = Splitter::find(plan, min(first + lane_index(), sequences - 1));
     const bool merges = own.splits > 1 && first + lane_index() < sequences;
     const int items = merges ? own.queries * heads * Way::items_per_row(plan.parts) : 0;
     const int end = warp_running_total(items), total = __shfl_sync(kWholeWarp, end, kWarpSize - 1);
-    for (; item < total; item += static_cast<int>(gridDim.x) * kMergingWarps) {
+    for (; item < total; item += team_warps) {
       const int owner = __popc(__ballot_sync(kWholeWarp, end <= item));
       const auto shared = [&](int value) { return __shfl_sync(kWholeWarp, value, owner); };
       const SplitSequence split{first + owner, shared(own.batch), shared(own.first_token), 0,
@@ -147,18 +152,22 @@ static __global__ void __launch_bounds__(kMergingWarps* kWarpSize, Way::kResiden
 }
 
 /// Sized for `tokens` tokens in split sequences. Few rows wait for their loads, and many for room on the GPU.
+/// If those tokens are likely to be `spread` over the batch, no block needs to look at all of it.
 template <class Splitter, class Plan>
-TKERN_FN Status launch_merge_splits(const Plan& plan, int64_t tokens, cudaStream_t stream) {
+TKERN_FN Status launch_merge_splits(const Plan& plan, int64_t tokens, bool spread, cudaStream_t stream) {
   const auto blocks_of = [&](auto way) {
     return ceil_div(tokens * plan.call.heads() * way.items_per_row(plan.parts), kMergingWarps);
   };
+  const auto fits = [&](auto way) { return blocks_of(way) <= way.kResidentBlocks * plan.multiprocessors; };
   const auto launch_as = [&](auto way) {
-    const LaunchShape shape{min_of(blocks_of(way), way.kResidentBlocks * plan.multiprocessors),
-                            kMergingWarps * kWarpSize};
-    return launch<merge_splits<Splitter, decltype(way), Plan>>(shape, stream, plan);
+    const int64_t blocks = min_of(blocks_of(way), way.kResidentBlocks * plan.multiprocessors);
+    const int64_t teams = spread ? clamp_to(plan.call.sequences / kWarpSize, 1, blocks) : 1;
+    return launch<merge_splits<Splitter, decltype(way), Plan>>(
+        {blocks / teams * teams, kMergingWarps * kWarpSize}, stream, plan, divisor_of(teams));
   };
-  if (blocks_of(Merger<16>{}) <= 4 * plan.multiprocessors) return launch_as(Merger<16>{});
-  return plan.parts.pitch > 2 * kMergedChannels ? launch_as(Merger<4, 4>{}) : launch_as(Merger<4>{});
+  if (fits(Merger<16>{})) return launch_as(Merger<16>{});
+  return fits(Merger<8>{}) || plan.parts.pitch <= 2 * kMergedChannels ? launch_as(Merger<8>{})
+                                                                      : launch_as(Merger<2, 4>{});
 }
 
 }  // namespace tkern::detail::gpu

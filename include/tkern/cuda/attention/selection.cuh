@@ -62,33 +62,33 @@ static __global__ void __launch_bounds__(Block::kThreads)
   select_keys(Block{warp_values}, round, blockIdx.x, window);
 }
 
-/// Threads that copy one row.
-inline constexpr int kCopyLanes = 8;
-
 template <class Pointer>
 TKERN_DEVICE_FN Pointer pointer_of_lane(Pointer own, int lane) {
   return reinterpret_cast<Pointer>(__shfl_sync(kWholeWarp, reinterpret_cast<uintptr_t>(own), lane));
 }
 
-/// A warp copies its lanes' rows, with a unit of each in flight.
+/// A warp copies its lanes' rows as if they lay end to end, as those of the copy mostly do.
 template <class Unit>
 TKERN_DEVICE_FN void copy_rows_as(const Byte* own_from, Byte* own_to, int bytes) {
-  const Unit* from[kCopyLanes];
-  Unit* to[kCopyLanes];
-#pragma unroll
-  for (int i = 0; i < kCopyLanes; ++i) {
-    const int owner = lane_index() / kCopyLanes * kCopyLanes + i;
-    from[i] = reinterpret_cast<const Unit*>(pointer_of_lane(own_from, owner));
-    to[i] = reinterpret_cast<Unit*>(pointer_of_lane(own_to, owner));
-  }
+  constexpr int kInFlight = 9;
+  const auto count = static_cast<int>(bytes / sizeof(Unit));
+  const int rows_a_step = kWarpSize / count, units_a_step = kWarpSize % count;
+  int row = lane_index() / count, at = lane_index() % count;
 #pragma unroll 1
-  for (int at = lane_index() % kCopyLanes; at < bytes / static_cast<int>(sizeof(Unit)); at += kCopyLanes) {
-    Unit units[kCopyLanes];
+  for (int first = 0; first < count; first += kInFlight) {
+    Unit units[kInFlight], *targets[kInFlight];
 #pragma unroll
-    for (int i = 0; i < kCopyLanes; ++i) units[i] = from[i] != nullptr ? __ldcg(from[i] + at) : Unit{};
+    for (int i = 0; i < kInFlight; ++i) {
+      const auto* from = reinterpret_cast<const Unit*>(pointer_of_lane(own_from, row));
+      auto* to = reinterpret_cast<Unit*>(pointer_of_lane(own_to, row));
+      units[i] = row < kWarpSize && from != nullptr ? from[at] : Unit{};
+      targets[i] = row < kWarpSize && to != nullptr ? to + at : nullptr;
+      row += rows_a_step, at += units_a_step;
+      if (at >= count) ++row, at -= count;
+    }
 #pragma unroll
-    for (int i = 0; i < kCopyLanes; ++i) {
-      if (to[i] != nullptr) to[i][at] = units[i];
+    for (int i = 0; i < kInFlight; ++i) {
+      if (targets[i] != nullptr) *targets[i] = units[i];
     }
   }
 }

@@ -49,7 +49,7 @@ TKERN_FN Status enqueue(Compiled<Queries> /*formats*/, const DecodeMerge& merge,
   const DecodePlan& plan = merge.plan;
   if (plan.kernel == DecodeKernel::none || plan.queue.starts != nullptr || plan.parts.max_splits == 1)
     return {};
-  return launch_merge_splits<DecodeSplitter>(plan, plan.usual_queries * plan.call.sequences, stream);
+  return launch_merge_splits<DecodeSplitter>(plan, plan.usual_queries * plan.call.sequences, true, stream);
 }
 
 }  // namespace tkern::detail::gpu

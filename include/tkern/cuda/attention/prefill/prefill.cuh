@@ -76,8 +76,9 @@ TKERN_FN Status enqueue(Compiled<Queries> /*formats*/, const PrefillMerge& merge
   const PrefillPlan& plan = merge.plan;
   if (plan.parts.max_splits == 1) return {};
   const int64_t tokens = token_count(plan.call);
-  return launch_merge_splits<prefill::Splitter>(
-      prefill::make_problem(plan, 1, 0), plan.beside_decode ? min_of(tokens, kRoomQueries) : tokens, stream);
+  return launch_merge_splits<prefill::Splitter>(prefill::make_problem(plan, 1, 0),
+                                                plan.beside_decode ? min_of(tokens, kRoomQueries) : tokens,
+                                                plan.beside_decode || plan.is_step, stream);
 }
 
 }  // namespace tkern::detail::gpu

@@ -160,6 +160,11 @@ TKERN_FN void plan_staging(const Scratch& spare, PrefillPlan& plan) {
   const int gatherers = plan.kernel == PrefillKernel::latent ? 4 : plain ? 2 : 1;
   staging.least_rows = plan.in_bytes ? 1 : gatherers * plan.split_rule.tile_rows + 1;
   if (query_bound(call) * call.group() < staging.least_rows) return;
+  // In what looks like a decode step, the kernels would most likely be launched for nothing.
+  const int64_t mean_queries = token_count(call) / call.sequences;
+  if (plan.kernel == PrefillKernel::latent && token_count(call) % call.sequences == 0 &&
+      mean_queries * call.group() < staging.least_rows && mean_queries <= kRoomQueries)
+    return;
   const int keys = tile_keys_of(plan.kernel, plan.key_dim);
   const auto tile_bytes = [&](int dim) { return keys * round_up(dim, 64) * (plan.in_bytes ? 1 : 2); };
   staging.key_bytes = tile_bytes(plan.key_dim);

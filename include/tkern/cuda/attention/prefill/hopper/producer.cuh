@@ -105,7 +105,6 @@ class Producer {
       shared_.task_ring.await_full(at);
       if (uniform(task.rows) == 0) return keep_stream_order();
       was_long = uniform(task.tiles.end - task.tiles.begin) > kShortTaskTiles * kKeys;
-      if (Tiles::kScorers == 1 && leads) prefetch_queries(task);
       if (leads) load_query_tile(task);
       if (member() >= 0) {
         for_each_tile(task, [&](int key, const TileNote& note) {
@@ -121,21 +120,22 @@ class Producer {
   /// The leading warp's part in the rehearsal, which is to pass it on.
   __device__ __forceinline__ void start_rehearsal(TaskCursor& at) {
     shared_.task_ring.publish(at), shared_.task_ring.release(at), shared_.query_ring.publish(query_);
-    if (member() >= 0) ring().publish(tile_);
+    if (member() >= 0) await_buffer({kKeys, TileMap::Work::none}), ring().publish(tile_);
     at.advance(), query_.advance(), tile_.advance(), rest_.advance();
   }
 
   /// The latent kernel reads most of q itself, and would wait for memory between its tasks.
   __device__ __forceinline__ void prefetch_queries(const Task& task) const {
+    const auto bytes = static_cast<int>(2 * problem_.call.head_dim());
 #pragma unroll 1
     for (int row = lane_index(); row < task.rows; row += kWarpSize) {
       const QueryRow query = query_row(problem_, task, row);
       const Byte* data = problem_.call.q.row(task.sequence.batch, query.head, query.token);
-#pragma unroll
-      for (int panel = 0; panel < Tiles::kKeyPanels; ++panel) {
-        if (panel * kPanelChannels < problem_.call.head_dim()) prefetch_to_l2(data + panel * kPanelRowBytes);
-      }
+#pragma unroll 1
+      for (int at = Tiles::kQueryPanels * kPanelRowBytes; at < bytes; at += kPanelRowBytes)
+        prefetch_to_l2(data + at);
     }
+    __syncwarp();
   }
 
   template <class Load>
@@ -165,6 +165,7 @@ class Producer {
   __device__ __forceinline__ void load_query_tile(const Task& task) {
     const uint32_t tile = shared_address(shared_.queries[query_.stage]);
     const QueryRow first = query_row(problem_, task, 0);
+    if constexpr (Tiles::kScorers == 1) prefetch_queries(task);
     shared_.query_ring.await_empty(query_);
     if (rarely(maps_.queries.box_rows == 0)) {
 #pragma unroll 1
