@@ -65,6 +65,16 @@ TEST(CausalConv, ManyChannelsAndTheLongestPastMatchTheReference) {
   Conv(3, Format::f32, 40, 128, 1024, {20}).expect_accurate();
 }
 
+TEST(CausalConv, ALargeBatchWithTapsInItsOwnFormatMatchesTheReference) {
+  std::vector<int64_t> lengths(1100);
+  for (size_t s = 0; s < lengths.size(); ++s) lengths[s] = static_cast<int64_t>(s % 97 == 5 ? s % 50 : s % 3);
+  for (const Format format : kFloatFormats) {
+    Conv conv(2, format, 8, 4, 3, lengths);
+    conv.weight = Array(format, conv.weight.values());
+    conv.expect_accurate();
+  }
+}
+
 TEST(CausalConv, BitsDoNotDependOnHowASequenceIsCut) {
   for (const Format format : kFloatFormats) {
     const Conv whole(4, format, 72, 4, 3, {40});

@@ -139,6 +139,25 @@ TEST(LinearAttention, TheLargestHeadsMatchTheReference) {
     Problem(2, Format::bf16, heads, {70, 1}).expect_accurate();
 }
 
+TEST(LinearAttention, CompactHeadsOfTheUsualSizesMatchTheReference) {
+  for (const int64_t dim : {64, 128}) {
+    for (const bool transposed : {false, true}) {
+      Problem p(3, transposed ? Format::f16 : Format::bf16, {1, 2, dim, 128}, {200, 1});
+      for (Array* array : {&p.q, &p.k, &p.v}) *array = Array(p.format, array->values());
+      p.out = Array(p.format, p.v.shape());
+      p.state = stored(Format::f32, p.state.values(), transposed);
+      if (transposed) p.decay_channels(-0.5);
+      p.expect_accurate();
+    }
+  }
+}
+
+TEST(LinearAttention, ManyPromptsMayLieAmongDecodeTokens) {
+  std::vector<int64_t> lengths(70, 1);
+  for (size_t s = 2; s < lengths.size(); s += 6) lengths[s] = s % 4 == 0 ? 33 : 64;
+  Problem(4, Format::bf16, {2, 256, 2, 1}, lengths).expect_accurate();
+}
+
 TEST(LinearAttention, AnyDecayIsSafe) {
   for (const Format format : {Format::f32, Format::bf16}) {
     for (const bool per_channel : {false, true}) {

@@ -71,6 +71,22 @@ TEST(Decode, LatentHeadsServeDraftsPromptsAndLongContexts) {
   }
 }
 
+TEST(Decode, APlainLatentStepHasTheBitsOfAnyOtherCall) {
+  for (const Format stored : {Format::bf16, Format::fp8_e4m3}) {
+    for (const bool causal : {false, true}) {
+      Sizes sizes{{{1, 1100}, {0, 70}, {3, 2}, {1, 0}, {5, 1030}}, 20, 1, 576};
+      sizes.lengths.resize(170, {1, 3});
+      sizes.lengths.push_back({2, 130});
+      Scenario scenario = make_scenario(sizes, {Format::bf16, stored, stored});
+      put_v_inside_k(scenario, 512);
+      scenario.options.causal = causal;
+      const Results step = expect_right_and_same_bits(scenario, {{Route::paged, 64}, {Route::csr, 1}});
+      scenario.options.window_left = 1 << 20;  // hides nothing, but needs the general scheduler
+      EXPECT_TRUE(same_bits(run(scenario, {Route::paged, 64}), step)) << describe(scenario);
+    }
+  }
+}
+
 TEST(Decode, DraftsShareTheirTilesToTheSameBits) {
   for (const int64_t dim : {64, 128}) {
     expect_right_and_same_bits(causal_scenario({{{4, 1500}, {3, 70}, {7, 600}}, 8, 2, dim}, Format::bf16),

@@ -87,6 +87,17 @@ TEST(Routes, HeadSizesArePaddedFinelyOnHopper) {
   EXPECT_EQ(deepseek.value_dim, 128);
 }
 
+TEST(Routes, OnlyPlainMlaDecodeIsAStepAndItStagesNothing) {
+  Paged mla{64, 128, 1, 576, 512, 64};
+  mla.stored = Format::fp8_e4m3;
+  EXPECT_TRUE(mla.route().prefill.is_step);
+  EXPECT_EQ(mla.route().prefill.staging.tiles, nullptr);
+  mla.options.window = 1000;
+  EXPECT_FALSE(mla.route().prefill.is_step);
+  const Paged prompt{1, 500, 1, 576, 512, 64};
+  EXPECT_FALSE(prompt.route().prefill.is_step);
+}
+
 TEST(Routes, LargeCallsQueueTheirTasksAndWindowsAreNotSplit) {
   EXPECT_EQ(Paged{}.route().decode.queue.starts, nullptr);
   Paged large{256, 256};

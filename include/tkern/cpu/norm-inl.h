@@ -66,7 +66,7 @@ struct MeasuredRow {
   OutputRow y;
   const Byte* ahead[2];
   Factors factors;
-  bool in_long_runs;  ///< Whether the inputs are compact, and come from memory.
+  bool in_long_runs = false;  ///< Whether the inputs are compact, and come from memory.
 
   template <Format F, class At>
   HWY_INLINE void prefetch_ahead(At at) const {

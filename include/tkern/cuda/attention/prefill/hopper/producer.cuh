@@ -64,8 +64,10 @@ class Producer {
   __device__ __forceinline__ void run() {
     if (!Tiles::kInBytes && member() >= 0 && pool().box_rows != 0) {
       copy_tasks();
+    } else if (Tiles::kOfStep && !rarely(pool().box_rows == 0 || maps_.queries.box_rows == 0)) {
+      lead_or_gather<false>();  // whose registers need not spill for what it never does
     } else {
-      lead_or_gather();
+      lead_or_gather<true>();
     }
   }
 
@@ -88,8 +90,9 @@ class Producer {
     }
   }
 
+  template <bool MayGather>
   __device__ __forceinline__ void lead_or_gather() {
-    const bool leads = warp_ == 0;
+    const bool leads = !MayGather || warp_ == 0;
     std::conditional_t<Tiles::kOfStep, StepScheduler<Tiles>, Scheduler<Tiles>> scheduler(problem_,
                                                                                          shared_.window);
     bool was_long = false;
@@ -105,8 +108,8 @@ class Producer {
       shared_.task_ring.await_full(at);
       if (uniform(task.rows) == 0) return keep_stream_order();
       was_long = uniform(task.tiles.end - task.tiles.begin) > kShortTaskTiles * kKeys;
-      if (leads) load_query_tile(task);
-      if (member() >= 0) {
+      if (leads) load_query_tile<MayGather>(task);
+      if (MayGather && member() >= 0) {
         for_each_tile(task, [&](int key, const TileNote& note) {
           const Byte* staged = staged_tile<kKeys>(problem_, task, key, side() == kValueSide);
           await_buffer(note);
@@ -162,12 +165,13 @@ class Producer {
     shared_.task_ring.await_empty(at);
   }
 
+  template <bool MayGather>
   __device__ __forceinline__ void load_query_tile(const Task& task) {
     const uint32_t tile = shared_address(shared_.queries[query_.stage]);
     const QueryRow first = query_row(problem_, task, 0);
     if constexpr (Tiles::kScorers == 1) prefetch_queries(task);
     shared_.query_ring.await_empty(query_);
-    if (rarely(maps_.queries.box_rows == 0)) {
+    if (MayGather && rarely(maps_.queries.box_rows == 0)) {
 #pragma unroll 1
       for (int slab = 0; slab < Tiles::kRows / kSlabRows; ++slab)
         load_queries<F, Tiles::kRows, Tiles::kQueryPanels>(problem_, task, slab, tile);
