@@ -87,6 +87,16 @@ TEST(Decode, APlainLatentStepHasTheBitsOfAnyOtherCall) {
   }
 }
 
+TEST(Decode, ManyDraftsHaveTheSameBitsInAStepAndInAnyOtherCall) {
+  for (const int64_t dim : {64, 128, 256}) {
+    Scenario scenario =
+        causal_scenario({{{24, 2100}, {1, 700}, {0, 5}, {70, 40}, {9, 1030}}, 8, 2, dim}, Format::bf16);
+    const Results step = expect_right_and_same_bits(scenario, {{Route::paged, 16}, {Route::ragged}});
+    scenario.options.window_left = 1 << 20;
+    EXPECT_TRUE(same_bits(run(scenario, {Route::paged, 16}), step)) << describe(scenario);
+  }
+}
+
 TEST(Decode, DraftsShareTheirTilesToTheSameBits) {
   for (const int64_t dim : {64, 128}) {
     expect_right_and_same_bits(causal_scenario({{{4, 1500}, {3, 70}, {7, 600}}, 8, 2, dim}, Format::bf16),

@@ -1,5 +1,7 @@
 """CUDA tensors go to the CUDA kernels, on PyTorch's current stream, and keep the contract."""
 
+import importlib.util
+
 import accuracy
 import pytest
 import torch
@@ -55,6 +57,8 @@ def test_torch_compile_traces_the_kernels():
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_patched_models_agree_with_eager_attention(kind):
+    if "qwen3_5" in kind and importlib.util.find_spec("fla"):
+        pytest.skip("transformers would take flash-linear-attention, which is no reference for f32")
     tkern.hf.register()
     with torch.no_grad():
         reference, model = random_model(kind).cuda(), tkern.hf.patch(random_model(kind).cuda())

@@ -167,7 +167,7 @@ TKERN_FN Status launch_merge_splits(const Plan& plan, int64_t tokens, bool sprea
   };
   if (fits(Merger<16>{})) return launch_as(Merger<16>{});
   return fits(Merger<8>{}) || plan.parts.pitch <= 2 * kMergedChannels ? launch_as(Merger<8>{})
-                                                                      : launch_as(Merger<2, 4>{});
+                                                                      : launch_as(Merger<4, 4>{});
 }
 
 }  // namespace tkern::detail::gpu

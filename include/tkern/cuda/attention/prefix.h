@@ -85,8 +85,10 @@ TKERN_FN size_t lay_out_prefix(void* memory, const AttentionCall& call, PrefixRo
   shared.query_starts = index_table(tables.group_queries, groups + 1);
   shared.visibility = {};
   shared.sinks = shared.tree_mask = {};
-  if (!call.prefix_lens.present())
+  if (!call.prefix_lens.present()) {  // The tables' widths only size the splits.
     shared.pages.extents[3] = min_of(call.pages.width(), call.shared_prefix / call.k.page_size());
+    route.rests.call.pages.extents[3] = max_of(call.pages.width() - shared.pages.width(), 1);
+  }
   route.groups.of_groups = true;
   return arena.bytes();
 }

@@ -16,6 +16,9 @@ namespace tkern::detail::gpu {
 /// More rows would make the decode kernel read K and V again.
 inline constexpr int64_t kMaxDecodeRows = kWideTaskRows;
 
+/// Rows times keys times channels that take a Hopper GPU about 25 us.
+inline constexpr int64_t kShortPrefixProducts = int64_t{1} << 32;
+
 struct AttentionRequest {
   AttentionCall call;
   Scratch scratch;
@@ -102,8 +105,10 @@ TKERN_FN void choose_kernels(const AttentionRequest& request, const Device& devi
                           mean_queries <= decode_queries && token_count(call) <= (listed ? 128 : 512);
   decode.beside_prefill = !prefill.beside_decode;
   if (!request.of_groups) return;
-  prefill.split_rule.filling_tasks =
-      device.multiprocessors * 7 / 8;  // so that rounding up stays within one wave
+  // A short prefix is mostly start and end, and leaves much of the GPU to the sequences' own keys. Otherwise
+  // rounding up must still stay within one wave.
+  const bool is_short = call.q.rows() * key_bound(call) <= kShortPrefixProducts / widest_dim(call);
+  prefill.split_rule.filling_tasks = device.multiprocessors * (is_short ? 9 : 14) / 16;
   prefill.split_rule.keys_per_row = 0;
 }
 
@@ -135,7 +140,7 @@ TKERN_FN Status route_attention(const AttentionRequest& request, const Device& d
   if (decode.leaves_prefill && !route.prefill.beside_decode) {
     plan_digest(scratch, route.prefill);
     plan_staging(scratch, route.prefill);
-    route.prefill.is_step = !request.of_groups && is_latent_step(route.prefill);
+    route.prefill.is_step = is_plain_step(route.prefill);
   }
   return {};
 }

@@ -79,12 +79,6 @@ TKERN_DEVICE_FN void sync_at(int barrier) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
 }
 
-/// Counts among those without waiting. Barrier 0 is __syncthreads.
-template <int Threads>
-TKERN_DEVICE_FN void arrive_at(int barrier) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
-}
-
 /// Four 8 by 8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
 TKERN_DEVICE_FN void load_matrices(uint32_t (&m)[4], uint32_t address) {
   TKERN_SM80_ASM("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -131,7 +125,5 @@ TKERN_DEVICE_FN void mma_tf32(float (&c)[4], const uint32_t (&a)[4], uint32_t b0
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
-
-#undef TKERN_SM80_ASM
 
 }  // namespace tkern::detail::gpu

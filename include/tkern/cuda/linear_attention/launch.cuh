@@ -25,9 +25,7 @@ TKERN_FN Status enqueue_chunks(StateJob& job, cudaStream_t stream) {
   job.turns =
       static_cast<int>(min_of(min_of(job.call.tables.sequences, chunks), ceil_div(kEnoughBlocks, blocks)));
   return launch<scan_chunks<F, KeyDim, PerChannel>>(
-      {job.turns * blocks, kWarpgroupSize + Memory::kStages * kWarpSize,
-       Memory::kStages * Memory::kStageBytes},
-      stream, job);
+      {job.turns * blocks, kWarpgroupSize + Memory::kStages * kWarpSize, Memory::kBytes}, stream, job);
 }
 
 template <class Piece>

@@ -5,6 +5,7 @@
 // exchange nothing. Each stage of tiles has one more warp, which only fetches them.
 #pragma once
 
+#include "tkern/cuda/device/ring.cuh"
 #include "tkern/cuda/linear_attention/tiles.cuh"
 
 namespace tkern::detail::gpu {
@@ -29,14 +30,23 @@ struct ScanMemory {
       (PerChannel ? round_up(int{sizeof(DecayedTiles<KeyDim>)}, 1024) : 2 * int{sizeof(ChunkTile<KeyDim>)});
   static constexpr int kStageBytes = kTileBytes + sizeof(ChunkRecord);
   /// As many as fit the 99 KB of the smaller GPUs.
-  static constexpr int kStages = min_of((99 << 10) / kStageBytes, kMostScanStages);
+  static constexpr int kStages = min_of(((99 << 10) - 128) / kStageBytes, kMostScanStages);
+  using StageRing = Ring<kStages, Readers::lanes>;
+  static constexpr int kBytes = kStages * kStageBytes + sizeof(StageRing);
+
+  template <class Part>
+  TKERN_DEVICE_FN Part& at(int offset) {
+    extern __shared__ __align__(1024) Byte scan_memory[];
+    return *reinterpret_cast<Part*>(scan_memory + offset);
+  }
 
   TKERN_DEVICE_FN ScanStage<KeyDim> stage(int i) {
-    extern __shared__ __align__(1024) Byte scan_memory[];
-    return {*reinterpret_cast<ChunkTile<kScanColumns>*>(scan_memory + i * kTileBytes),
-            *reinterpret_cast<DecayedTiles<KeyDim>*>(scan_memory + i * kTileBytes + kValueBytes),
-            reinterpret_cast<ChunkRecord*>(scan_memory + kStages * kTileBytes)[i]};
+    return {at<ChunkTile<kScanColumns>>(i * kTileBytes),
+            at<DecayedTiles<KeyDim>>(i * kTileBytes + kValueBytes),
+            at<ChunkRecord>(kStages * kTileBytes + i * int{sizeof(ChunkRecord)})};
   }
+
+  TKERN_DEVICE_FN StageRing& ring() { return at<StageRing>(kStages * kStageBytes); }
 };
 
 template <int KeyDim, bool PerChannel>
@@ -255,39 +265,39 @@ class ScannedState {
 };
 
 /// For a whole block, and a sequence that has chunks.
-template <Format F, int KeyDim, bool PerChannel>
+template <Format F, int KeyDim, bool PerChannel, class StageCursor>
 TKERN_DEVICE_FN void scan_sequence(const StateJob& job, const StateSequence& sequence, int head,
-                                   int first_column) {
+                                   int first_column, StageCursor& at) {
   using Memory = ScanMemory<KeyDim, PerChannel>;
-  constexpr int kStages = Memory::kStages, kMeeting = kWarpgroupSize + kWarpSize;
-  constexpr int kFull = 1, kEmpty = kFull + kStages;  // the first of their barriers
   const LinearAttentionCall& call = job.call;
   const int chunks =
       __shfl_sync(kWholeWarp, static_cast<int>(job.chunked_tokens(sequence) / kChunkTokens), 0);
   const int warp = uniform_warp_index();
-  if (const int own = warp - kWarpgroupWarps; own >= 0) {
+  auto& ring = Memory::ring();
+  if (warp >= kWarpgroupWarps) {
 #pragma unroll 1
-    for (int chunk = own; chunk < chunks; chunk += kStages) {
-      if (chunk >= kStages) sync_at<kMeeting>(kEmpty + own);
+    for (int chunk = 0; chunk < chunks; ++chunk, at.advance()) {
+      if (at.stage != warp - kWarpgroupWarps) continue;
+      ring.await_empty(at);
       fetch_stage<KeyDim, PerChannel>(job, sequence.first + int64_t{chunk} * kChunkTokens, head, first_column,
-                                      Memory::stage(own));
-      arrive_at<kMeeting>(kFull + own);
+                                      Memory::stage(at.stage));
+      ring.publish(at);
     }
     return;
   }
   ScannedState<F, KeyDim, PerChannel> state(job, head, first_column + 16 * warp, sequence.first);
   state.load(starting_state(call, sequence, head));
-  sync_at<kMeeting>(kFull);
-  state.read(Memory::stage(0), true);
+  ring.await_full(at);
+  state.read(Memory::stage(at.stage), true);
   // Were the loop to start with the reading, ptxas would make the decay wait for that product.
 #pragma unroll 1
-  for (int chunk = 0, stage = 0;; ++chunk) {
-    state.write(Memory::stage(stage));
-    if (chunk + 1 == chunks) break;
-    if (chunk + kStages < chunks) arrive_at<kMeeting>(kEmpty + stage);
-    stage = stage + 1 == kStages ? 0 : stage + 1;
-    sync_at<kMeeting>(kFull + stage);
-    state.read(Memory::stage(stage), false);
+  for (int chunk = 1;; ++chunk) {
+    state.write(Memory::stage(at.stage));
+    ring.release(at);
+    at.advance();
+    if (chunk == chunks) break;
+    ring.await_full(at);
+    state.read(Memory::stage(at.stage), false);
   }
   state.store(state_rows(call.state, sequence.slot, head));
 }
@@ -296,7 +306,11 @@ TKERN_DEVICE_FN void scan_sequence(const StateJob& job, const StateSequence& seq
 template <Format F, int KeyDim, bool PerChannel>
 static __global__ void __launch_bounds__(kWarpgroupSize + kMostScanStages * kWarpSize, 1)
     scan_chunks(const __grid_constant__ StateJob job) {
+  using Memory = ScanMemory<KeyDim, PerChannel>;
   const StateTables& tables = job.call.tables;
+  if (threadIdx.x == 0) Memory::ring().init(1, kWarpgroupWarps);
+  __syncthreads();
+  Cursor<Memory::kStages> at;
   uint32_t wait = blockIdx.x;  // sequences with chunks before this block's next
   const int first_column = job.by_pieces.split(wait) * kScanColumns, head = job.by_heads.split(wait);
   await_earlier_kernels();
@@ -309,8 +323,7 @@ static __global__ void __launch_bounds__(kWarpgroupSize + kMostScanStages * kWar
       if (wait-- != 0) continue;
       wait = job.turns - 1;
       scan_sequence<F, KeyDim, PerChannel>(
-          job, state_sequence(tables, first + __ffs(static_cast<int>(left)) - 1), head, first_column);
-      __syncthreads();
+          job, state_sequence(tables, first + __ffs(static_cast<int>(left)) - 1), head, first_column, at);
     }
   }
 }

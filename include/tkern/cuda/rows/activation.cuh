@@ -31,9 +31,7 @@ TKERN_DEVICE_FN void apply_gate(const GateOptions& options, float (&gate)[kOctet
     case Activation::silu:
       return combine_octets(gate, up, [](float g, float u) { return silu<T>(g) * u; });
     case Activation::gelu_erf:
-      return combine_octets(gate, up, [](float g, float u) {
-        return share_of(g, 0.5F * erfcf(g * -0.70710678118654752F)) * u;
-      });
+      return combine_octets(gate, up, [](float g, float u) { return gelu_erf<T>(g) * u; });
     case Activation::gelu_tanh:
       return combine_octets(gate, up, [](float g, float u) {
         return share_of(g, sigmoid(g * fmaf(g * g, 0.071354816272600248F, 1.5957691216057307F))) * u;

@@ -27,6 +27,24 @@ TKERN_DEVICE_FN float silu(float x) {
   }
 }
 
+/// Likewise. The 16-bit form has 32 plus the binary logarithm of the normal distribution's tail, from a
+/// Chebyshev fit that is good to 2e-4 up to 15, where nothing is left of it.
+template <Format T>
+TKERN_DEVICE_FN float gelu_erf(float x) {
+  if constexpr (T == Format::f32) {
+    return share_of(x, 0.5F * erfcf(x * -0.70710678118654752F));
+  } else {
+    constexpr float kTerms[] = {7.40296088e-11F, -6.78489087e-09F, 2.76229855e-07F, -6.61093145e-06F,
+                                0.000103941216F, -0.00114027504F,  0.00909778289F,  -0.05486333F,
+                                -0.457794726F,   -1.15143394F,     31.0000114F};
+    const float size = fminf(fabsf(x), 15.0F);
+    float logarithm = kTerms[0];
+#pragma unroll
+    for (int i = 1; i <= 10; ++i) logarithm = fmaf(logarithm, size, kTerms[i]);
+    return fmaf(size * fast_exp2(logarithm), -0x1p-32F, x < 0.0F ? 0.0F : x);
+  }
+}
+
 TKERN_DEVICE_FN float sum_of_squares(const float (&values)[kOctet], float prescale) {
   float sum = 0.0F;
 #pragma unroll

@@ -75,7 +75,8 @@ struct PrefillPlan {
   /// The batch looks like a decode step, so that there is most likely nothing to do. The kernel then follows
   /// the decode kernel directly, and starts without waiting for it to end.
   bool beside_decode;
-  /// A decode step of the latent kernel in which each query sees all the keys up to some last one.
+  /// A few queries of each sequence, such as drafts or MLA's, which each see all the keys up to some last
+  /// one.
   bool is_step;
   bool rehearses;  ///< Whether each block starts with a task that only fetches its instructions.
   SplitRule split_rule;

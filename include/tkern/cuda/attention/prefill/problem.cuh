@@ -41,8 +41,9 @@ struct Problem : PrefillPlan {
   bool stores_chunks;      ///< Whether rows of out take aligned 16-byte stores in q's format.
   bool copies_slabs;  ///< Whether each slab of K and of V is evenly spaced rows that fill the tile as they
                       ///< are.
-  bool has_whole_queries;  ///< Whether rows of q are aligned, and of whole panels.
-  bool draws;              ///< Whether the counter hands out the tasks, or they are dealt in a fixed order.
+  bool has_whole_queries;     ///< Whether rows of q are aligned, and of whole panels.
+  bool gathers_keys = false;  ///< Whether threads copy the tiles of K, and not TMA.
+  bool draws = false;  ///< Whether the counter hands out the tasks, or they are dealt in a fixed order.
 };
 
 /// Keys [begin, end).
@@ -162,8 +163,7 @@ TKERN_FN Problem make_problem(const PrefillPlan& plan, int task_rows, int round)
           call.out.format == call.q.format && call.q.format != Format::f32 && has_aligned_rows(call.out) &&
               call.value_dim() % kChunkChannels == 0,
           slabs_in_pages && fills_tile(call.k) && fills_tile(call.v),
-          has_aligned_rows(call.q) && call.head_dim() % kPanelChannels == 0,
-          false};
+          has_aligned_rows(call.q) && call.head_dim() % kPanelChannels == 0};
 }
 
 }  // namespace tkern::detail::gpu::prefill

@@ -82,15 +82,18 @@ TKERN_FN void plan_prefill(const AttentionCall& call, const Device& device, Pref
 }
 
 /// Once all else is planned.
-TKERN_FN bool is_latent_step(const PrefillPlan& plan) {
+TKERN_FN bool is_plain_step(const PrefillPlan& plan) {
   const AttentionCall& call = plan.call;
   const Visibility& sight = call.visibility;
   const bool in_order =
       call.addressing != Addressing::blocks && !call.positions.present() && !call.has_query_start;
   const bool sees_all =
       sight.left >= kMaxKeys && sight.chunk == 0 && (sight.causal || sight.right >= kMaxKeys);
-  return plan.values_in_keys && !plan.biased && plan.staging.tiles == nullptr && in_order && sees_all &&
-         token_count(call) <= call.sequences * kRoomQueries;
+  if (plan.biased || plan.staging.tiles != nullptr || !in_order || !sees_all) return false;
+  if (plan.kernel == PrefillKernel::latent)
+    return plan.values_in_keys && token_count(call) <= call.sequences * kRoomQueries;
+  return plan.kernel == PrefillKernel::hopper && plan.parts.max_splits > 1 &&
+         call.q.rows() <= int64_t{plan.multiprocessors} * plan.split_rule.tile_rows;
 }
 
 /// The most splits that a sequence can want.

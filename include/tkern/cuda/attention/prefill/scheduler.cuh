@@ -255,9 +255,10 @@ TKERN_FN Status plan_grid(int blocks_per_multiprocessor, cudaStream_t stream, Pr
   const bool sorted = dense && !call.kv_lens.present() && !call.positions.present() && !call.mask.present() &&
                       call.sequences <= kWarpSize && call.k.pool.rows() <= problem.section_keys;
   const bool staged = problem.staging.tiles != nullptr;  // that kernel resets the counter
-  // Unless its sequences are split into tasks that are much alike, such a step has one for each block at
-  // most.
-  const bool small_step = problem.is_step && row_tiles * (dense ? sequences : 1) * call.kv_heads() <= blocks;
+  // Unless its sequences are split into tasks that are much alike, a small step of MLA has one for each block
+  // at most.
+  const bool small_step = problem.is_step && problem.values_in_keys &&
+                          row_tiles * (dense ? sequences : 1) * call.kv_heads() <= blocks;
   problem.draws = problem.staging.rounds > 1 ||
                   !(most_tasks <= kDealtRounds * blocks || sorted || small_step || problem.beside_decode);
   if (!problem.draws || staged) return {};

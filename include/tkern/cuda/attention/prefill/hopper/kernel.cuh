@@ -26,7 +26,7 @@ static __global__ void __launch_bounds__(kHopperThreads<Tiles>, 1)
     if (Tiles::kScorers > 1 && is_all_decode(problem)) return keep_stream_order();
     if constexpr (Tiles::kOfStep) prefetch_step_tables(problem.call);
     if (Tiles::kScorers == 1 && threadIdx.x == 2 * kWarpSize) make_rehearsal(problem, shared.tasks[0]);
-    if (threadIdx.x == 0) shared.init(gathers_keys(maps));
+    if (threadIdx.x == 0) shared.init(problem.gathers_keys);
     if (threadIdx.x == kWarpSize) prefetch_maps(maps);
     clear_unused_queries<Tiles>(problem, shared);
     __syncthreads();
@@ -36,6 +36,7 @@ static __global__ void __launch_bounds__(kHopperThreads<Tiles>, 1)
       Producer<F, Tiles>(problem, maps, shared, warp).run();
     } else if constexpr (Tiles::kScorers > 1) {
       grow_registers<Tiles::kConsumerRegisters>();
+      await_inputs(problem);  // or the next kernel could not start until the first task is found
       Consumer<F, Tiles>(problem, shared, warp / kWarpgroupWarps - 1).run();
     } else if (warp < 2 * kWarpgroupWarps) {
       grow_registers<Tiles::kConsumerRegisters>();
@@ -55,6 +56,7 @@ TKERN_FN Status launch_hopper(const PrefillPlan& plan, int round, cudaStream_t s
   TKERN_TRY(make_tensor_maps(plan.call, Tiles::kRows, Tiles::kKeys, maps));
   Problem problem =
       make_problem(plan, maps.queries.box_rows != 0 ? maps.queries.box_rows : Tiles::kRows, round);
+  problem.gathers_keys = maps.pools[kKeySide].box_rows == 0;
   LaunchShape shape{0, kHopperThreads<Tiles>, kSharedBytes};
   TKERN_TRY(plan_grid(1, stream, problem, shape.blocks));
   return launch<hopper_kernel<F, Tiles>>(shape, stream, problem, maps);

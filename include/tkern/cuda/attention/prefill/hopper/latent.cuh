@@ -160,6 +160,7 @@ class LatentLeader : public LatentWarpgroup<F, Tiles, 0, kLeadPanels * kPanelCha
     const Descriptor queries(shared_address(shared_.queries[0]), 0);
     const Descriptor lead(tile.start, 0), rest(tile.for_panel(kLeadPanels), 0);
     shared_.tile_rings[kKeySide].await_full(tile_);
+    if (kLags && problem_.gathers_keys) fence_async_proxy();
     clear(scores);
     pin(scores), pin(queries_);
     begin_products();

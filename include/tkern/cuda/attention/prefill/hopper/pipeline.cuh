@@ -8,48 +8,6 @@
 
 namespace tkern::detail::gpu::prefill {
 
-/// A warp's place in a ring.
-template <int Stages>
-struct Cursor {
-  int stage = 0;
-  uint32_t lap = 0;  ///< Its parity only.
-
-  __device__ __forceinline__ void advance() {
-    if (++stage == Stages) stage = 0, lap ^= 1;
-  }
-};
-
-/// Who reads a ring's buffers: each lane with its own loads, or whole warps through wgmma.
-enum class Readers { lanes, warps };
-
-/// Barriers for `Stages` buffers that are filled and emptied in order. Warps call with all their lanes.
-template <int Stages, Readers Kind>
-class Ring {
- public:
-  __device__ __forceinline__ void init(int writing_warps, int reading_warps) {
-    for (int stage = 0; stage < Stages; ++stage) {
-      full_[stage].init(writing_warps * kWarpSize);
-      empty_[stage].init(reading_warps * (Kind == Readers::lanes ? kWarpSize : 1));
-    }
-  }
-
-  __device__ __forceinline__ void await_empty(const Cursor<Stages>& at) {
-    empty_[at.stage].await(at.lap ^ 1);
-  }
-  __device__ __forceinline__ void await_full(const Cursor<Stages>& at) { full_[at.stage].await(at.lap); }
-  __device__ __forceinline__ void publish(const Cursor<Stages>& at) { full_[at.stage].arrive(); }
-  __device__ __forceinline__ void release(const Cursor<Stages>& at) {
-    Kind == Readers::lanes ? empty_[at.stage].arrive() : empty_[at.stage].arrive_once();
-  }
-
-  /// Bulk copies count their bytes here, which publishes the buffer with no warp waiting for them.
-  __device__ __forceinline__ Barrier& full(const Cursor<Stages>& at) { return full_[at.stage]; }
-
- private:
-  Barrier full_[Stages];
-  Barrier empty_[Stages];
-};
-
 /// The consumers take turns at the tensor cores, so that one's softmax runs beside another's products.
 template <int Consumers>
 class Turns {

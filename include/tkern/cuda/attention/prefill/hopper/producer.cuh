@@ -14,8 +14,6 @@
 
 namespace tkern::detail::gpu::prefill {
 
-TKERN_DEVICE_FN bool gathers_keys(const TensorMaps& maps) { return maps.pools[kKeySide].box_rows == 0; }
-
 TKERN_DEVICE_FN void prefetch_maps(const TensorMaps& maps) {
   if (maps.queries.box_rows != 0) prefetch_map(maps.queries.map);
   for (const TensorMap& pool : maps.pools) {
@@ -64,10 +62,10 @@ class Producer {
   __device__ __forceinline__ void run() {
     if (!Tiles::kInBytes && member() >= 0 && pool().box_rows != 0) {
       copy_tasks();
-    } else if (Tiles::kOfStep && !rarely(pool().box_rows == 0 || maps_.queries.box_rows == 0)) {
-      lead_or_gather<false>();  // whose registers need not spill for what it never does
+    } else if (is_step() && !rarely(problem_.gathers_keys || maps_.queries.box_rows == 0) && warp_ == 0) {
+      lead_or_gather<StepScheduler<Tiles>, false>();  // whose registers need not spill for what it never does
     } else {
-      lead_or_gather<true>();
+      lead_or_gather<std::conditional_t<Tiles::kOfStep, StepScheduler<Tiles>, Scheduler<Tiles>>, true>();
     }
   }
 
@@ -90,11 +88,14 @@ class Producer {
     }
   }
 
-  template <bool MayGather>
+  [[nodiscard]] __device__ __forceinline__ bool is_step() const {
+    return Tiles::kOfStep || (!Tiles::kBiased && !Tiles::kInBytes && problem_.is_step);
+  }
+
+  template <class TaskScheduler, bool MayGather>
   __device__ __forceinline__ void lead_or_gather() {
     const bool leads = !MayGather || warp_ == 0;
-    std::conditional_t<Tiles::kOfStep, StepScheduler<Tiles>, Scheduler<Tiles>> scheduler(problem_,
-                                                                                         shared_.window);
+    TaskScheduler scheduler(problem_, shared_.window);
     bool was_long = false;
     TaskCursor at;
     if (Tiles::kScorers == 1 && leads && problem_.rehearses && !problem_.beside_decode) start_rehearsal(at);
@@ -291,7 +292,8 @@ class Producer {
       for (int slab = member(); slab < kKeys / kSlabRows; slab += team().warps)
         load_keys<F, kKeys>(problem_, side() == kValueSide, task, first_key, slab, tile_address(), panels());
     }
-    await_gathered();
+    // The latent kernel's tiles take too long to come one at a time. Its leader fences them instead.
+    Tiles::kValuesInKeys ? ring().full(tile_).expect_own_copies() : await_gathered();
     ring().publish(tile_);
   }
 
@@ -302,7 +304,7 @@ class Producer {
   }
 
   __device__ __forceinline__ int side() const { return Tiles::kValuesInKeys ? kKeySide : warp_ / 2; }
-  __device__ __forceinline__ Team team() const { return team_of<Tiles>(side(), gathers_keys(maps_)); }
+  __device__ __forceinline__ Team team() const { return team_of<Tiles>(side(), problem_.gathers_keys); }
   __device__ __forceinline__ int member() const { return warp_ - team().first_warp; }
   __device__ __forceinline__ int panels() const {
     return side() == kKeySide ? Tiles::kKeyPanels : Tiles::kValuePanels;

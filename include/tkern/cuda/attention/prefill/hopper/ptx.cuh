@@ -1,4 +1,4 @@
-// The sm_90a instructions for barriers, bulk copies and register budgets.
+// The sm_90a instructions for bulk copies and register budgets.
 #pragma once
 
 #include <cuda.h>
@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "tkern/cuda/attention/prefill/tiles.cuh"
-#include "tkern/cuda/device/ptx.cuh"
+#include "tkern/cuda/device/ring.cuh"
 
 namespace tkern::detail::gpu::prefill {
 
@@ -20,56 +20,6 @@ TKERN_DEVICE_FN bool is_elected() {
       : "=r"(elected));
   return elected != 0;
 }
-
-/// A barrier in shared memory. A phase ends when all its arrivals, and all the bytes they announced, are in.
-class Barrier {
- public:
-  __device__ __forceinline__ void init(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
-  }
-
-  __device__ __forceinline__ void arrive() {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
-  }
-
-  /// One arrival for the whole warp. It is predicated: a branch would cost the loop its uniform registers.
-  __device__ __forceinline__ void arrive_once() {
-    __syncwarp();
-    asm volatile(
-        "{ .reg .pred first;\n"
-        "setp.eq.s32 first, %1, 0;\n"
-        "@first mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address()),
-        "r"(lane_index())
-        : "memory");
-  }
-
-  /// A warp announces `bytes`, and arrives for all its lanes.
-  __device__ __forceinline__ void arrive_expecting(int bytes) {
-    if (lane_index() == 0) {
-      asm volatile(
-          "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;\n"
-          "mbarrier.arrive.shared::cta.b64 _, [%0], 32;" ::"r"(address()),
-          "r"(bytes)
-          : "memory");
-    }
-    __syncwarp();
-  }
-
-  /// Waits for the end of the latest phase of this parity. A new barrier has just ended an odd one.
-  __device__ __forceinline__ void await(uint32_t parity) {
-    asm volatile(
-        "{ .reg .pred over;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
-        "@!over bra again; }" ::"r"(address()),
-        "r"(parity)
-        : "memory");
-  }
-
-  [[nodiscard]] __device__ __forceinline__ uint32_t address() const { return shared_address(&state_); }
-
- private:
-  uint64_t state_;
-};
 
 /// Copies the box that starts at [i0, i1, i2, channel] of a tensor, and counts its bytes at `barrier`. What
 /// lies outside the tensor arrives as zeros.
@@ -99,6 +49,12 @@ TKERN_DEVICE_FN void store_matrices(uint32_t address, const uint32_t (&m)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(m[0]),
                "r"(m[1]), "r"(m[2]), "r"(m[3])
                : "memory");
+}
+
+/// Counts at a barrier of sync_at, without waiting.
+template <int Threads>
+TKERN_DEVICE_FN void arrive_at(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
 }
 
 template <int Registers>

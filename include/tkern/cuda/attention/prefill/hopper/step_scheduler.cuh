@@ -1,4 +1,4 @@
-// The tasks of a plain decode step of the latent kernel, sequence by sequence.
+// The tasks of a plain step (see PrefillPlan::is_step), sequence by sequence.
 //
 // Such tasks are short, and each instruction before the first load comes from memory. So this finds the same
 // tasks as Scheduler, in a quarter of the instructions and without its order.
@@ -37,7 +37,8 @@ class StepScheduler {
       const int s = min(first_sequence_ + lane_index(), sequences - 1);
       const SequenceShape own = shape_of(call, s, sequence_at(call, s));
       const int splits = splits_of(problem_, own.queries, own.keys);
-      const int tiles = s == first_sequence_ + lane_index() ? row_tiles(own.queries) * splits : 0;
+      const bool has_tasks = s == first_sequence_ + lane_index() && own.queries > problem_.decode_queries;
+      const int tiles = has_tasks ? row_tiles(own.queries) * splits : 0;
       const int end = first_rank_ + warp_running_total(tiles);
       const int owner = __popc(__ballot_sync(kWholeWarp, end <= rank));
       const auto from = [](int value, int lane) { return __shfl_sync(kWholeWarp, value, lane); };
