@@ -42,30 +42,21 @@ TKERN_DEVICE_FN uint4 load_chunk(uint32_t address) {
   return chunk;
 }
 
-/// Aligned fp8 rows arrive in the tile itself, all at once. Each 32 bytes lie where they start once widened.
+/// Aligned fp8 rows arrive in the tile itself, all at once, and each thread then widens the groups that it
+/// copied.
 template <Format F, int Rows>
-TKERN_DEVICE_FN void widen_slab(TileAddress slab, int panels, const Byte* own_row, int dim, float scale) {
+TKERN_DEVICE_FN void widen_slab(TileAddress slab, int panels, const Byte* row, int dim, float scale) {
   const auto chunk_at = [&](int panel, int chunk) {
     return slab.for_panel(panel) +
            chunk_offset<Rows>(lane_index() % kSlabRows, 8 * panel + lane_index() / kSlabRows * 4 + chunk);
   };
-  const int piece = lane_index() % 8;
 #pragma unroll 1
-  for (int row = lane_index() / 8; row < kSlabRows; row += 4) {
-    const auto* source =
-        reinterpret_cast<const Byte*>(__shfl_sync(kWholeWarp, reinterpret_cast<uintptr_t>(own_row), row));
-    const uint32_t offset = chunk_offset<Rows>(row, piece / 2 * 4 + piece % 2);
-#pragma unroll
-    for (int panel = 0; panel < panels; panel += 2) {
-      const int channel = panel * kPanelChannels + 16 * piece;
-      if (panel + piece / 4 < panels)
-        copy_async(slab.for_panel(panel) + offset + panel * Rows * kPanelRowBytes, source + channel,
-                   source != nullptr && channel < dim);
-    }
+  for (int piece = 0; piece < 2 * panels; ++piece) {
+    const int channel = piece / 2 * kPanelChannels + lane_index() / kSlabRows * 32 + piece % 2 * 16;
+    copy_async(chunk_at(piece / 2, piece % 2), row + channel, row != nullptr && channel < dim);
   }
   commit_copies();
   await_copies<0>();
-  __syncwarp();
 #pragma unroll 1
   for (int panel = 0; panel < panels; ++panel) {
     const uint4 low = load_chunk(chunk_at(panel, 0)), high = load_chunk(chunk_at(panel, 1));

@@ -23,7 +23,8 @@ static __global__ void __launch_bounds__(kHopperThreads<Tiles>, 1)
                   [[maybe_unused]] const __grid_constant__ TensorMaps maps) {
   if constexpr (kCompilingHopper) {
     auto& shared = block_memory<SharedOf<Tiles>>();
-    if (Tiles::kScorers > 1 && is_all_decode(problem)) return keep_stream_order();
+    // The latent kernel takes decode itself, and the one in fp8 would spill for this test.
+    if (Tiles::kScorers > 1 && !Tiles::kInBytes && is_all_decode(problem)) return keep_stream_order();
     if constexpr (Tiles::kOfStep) prefetch_step_tables(problem.call);
     if (Tiles::kScorers == 1 && threadIdx.x == 2 * kWarpSize) make_rehearsal(problem, shared.tasks[0]);
     if (threadIdx.x == 0) shared.init(problem.gathers_keys);

@@ -3,6 +3,10 @@
 // TMA copies what it can, from the pools or from the staged tiles. Any other tile is gathered row by row into
 // the same layout, so neither the page size nor the alignment nor the format of K and V changes the
 // arithmetic.
+//
+// Where ptxas cannot prove that a warp stays together, as around a shuffle in a loop whose bounds depend on
+// the lane, it gives up the whole producer's uniform registers and spills. That costs short prompts 30%, so
+// after a change look for BRA.DIV in the SASS.
 #pragma once
 
 #include <cstdint>
